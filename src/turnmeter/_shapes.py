@@ -1,0 +1,116 @@
+"""Reading native values by shape, whether they come as JSON or as an SDK's objects."""
+
+import dataclasses
+import re
+import reprlib
+from collections.abc import Callable, Mapping
+from enum import Enum
+from functools import lru_cache
+from typing import Any
+
+from pydantic import BaseModel
+
+from ._usage import LARGEST, UsageError, camel
+
+Fields = Mapping[str, Any]
+
+# The names that tell one convention for counting from another. An adapter refuses those that it does not read,
+# because the names that conventions share, such as input_tokens, mean different things in each.
+_TELLTALES = frozenset(
+    """
+    cache_read_input_tokens cache_creation_input_tokens cacheReadInputTokens cacheCreationInputTokens
+    cached_input_tokens cache_write_input_tokens reasoning_output_tokens
+    cachedInputTokens cacheWriteInputTokens reasoningOutputTokens
+    cached_read_tokens cached_write_tokens thought_tokens cachedReadTokens cachedWriteTokens thoughtTokens
+    input_tokens_details prompt_tokens input_token_details cache_read_tokens cache_write_tokens cache
+    """.split()  # noqa: SIM905
+)
+
+
+def fields(value: object) -> Fields:
+    """The keys of a mapping or the attributes of an object. Anything else has no fields."""
+    if type(value) is dict:
+        return value
+    if value is None:
+        return {}
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, BaseModel):
+        return dict(value)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return getattr(value, "__dict__", {})
+
+
+def as_json(value: object) -> Any:
+    """An SDK's object as the camelCase JSON that it was made from. Dicts are such JSON already."""
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, list | tuple):
+        return [as_json(item) for item in value]
+    if isinstance(value, dict) or not (attributes := fields(value)):
+        return value
+    if attributes.keys() == {"root"}:
+        return as_json(attributes["root"])
+    return {camel(name): as_json(item) for name, item in attributes.items()}
+
+
+def text(value: object) -> str | None:
+    """An id or a name, if `value` is one. Half a surrogate pair, which JSON allows, cannot be stored."""
+    if not isinstance(value, str):
+        return None
+    return value if value.isascii() else value.encode(errors="replace").decode()
+
+
+def items(value: object) -> list[Any]:
+    """`value` if it is a list, else no items."""
+    return value if isinstance(value, list) else []
+
+
+@lru_cache
+def version_numbers(version: str | None) -> tuple[int, ...]:
+    """Up to three numbers by which versions compare, and none if the version is not known."""
+    return tuple(map(int, re.findall(r"\d{1,9}", version or "")[:3]))
+
+
+def counts_in(raw: Fields, names: tuple[str, ...], required: int = 0) -> list[Any]:
+    """The token counts under `names`. Those after the first `required` may be null or left out, and are then `None`."""
+    values: list[Any] = []
+    for name in names:
+        value = raw.get(name)
+        if (type(value) is int and 0 <= value <= LARGEST) or (value is None and len(values) >= required):
+            values.append(value)
+        elif name not in raw:
+            raise UsageError(f"{name} is missing from {reprlib.repr([*raw])}")
+        else:
+            shown = "so large a number" if type(value) is int and value.bit_length() > 128 else reprlib.repr(value)
+            raise UsageError(f"{name} must be an integer from 0 to 2**63 - 1, not {shown}")
+    return values
+
+
+def details(raw: Fields, name: str) -> Fields:
+    """A nested group of counts that may be null or left out."""
+    value = raw.get(name)
+    if type(value) is dict:
+        return value
+    if value is None:
+        return {}
+    if group := fields(value):
+        return group
+    raise UsageError(f"{name} must be an object, not {reprlib.repr(value)}")
+
+
+def convention(*own: str) -> Callable[[object], Fields]:
+    """A function that gives the fields of a usage object, and refuses the telltale names not in `own`."""
+    foreign = _TELLTALES.difference(own)
+
+    def usage_fields(value: object) -> Fields:
+        raw = value if type(value) is dict else fields(value)
+        if not raw:
+            raise UsageError(f"expected a usage object, not {reprlib.repr(value)}")
+        if not foreign.isdisjoint(raw):
+            name = min(foreign.intersection(raw))
+            raise UsageError(f"{name}={reprlib.repr(raw[name])} belongs to the usage of another harness or API")
+        return raw
+
+    return usage_fields

@@ -1,0 +1,1 @@
+"""The built-in adapters. Each is imported when its name is first used."""

@@ -1,0 +1,9 @@
+"""Claude Code: `--output-format stream-json` and `json`, and the messages of `claude-agent-sdk`."""
+
+from ..._reader import Adapter
+from ._reader import ClaudeReader
+from ._usage import normalize
+
+__all__: list[str] = []
+
+ADAPTER = Adapter("claude", normalize, ClaudeReader)

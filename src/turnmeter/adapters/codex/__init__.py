@@ -1,0 +1,9 @@
+"""Codex: the app-server protocol, `codex exec --json`, and the objects of `openai-codex`."""
+
+from ..._reader import Adapter
+from ._reader import CodexReader
+from ._usage import normalize
+
+__all__: list[str] = []
+
+ADAPTER = Adapter("codex", normalize, CodexReader)

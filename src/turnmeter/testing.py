@@ -1,0 +1,140 @@
+"""Hypothesis strategies and a contract check, for those who write adapters."""
+
+import copy
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from ._extras import needs_extra
+from ._invocation import InvocationUsage
+from ._meter import Meter, MeterState
+from ._registry import get_adapter, normalize
+from ._usage import TokenUsage, UsageError, token_usage
+
+with needs_extra("testing"):
+    from hypothesis import strategies as st
+
+__all__ = ["check_adapter", "running_totals", "token_usages"]
+
+_NOT_COUNTS = (True, "7", [7], math.nan, -7, 2**63)
+_NOT_COSTS = (None, True, "0.1", [0.1], math.nan, math.inf, -0.1)
+
+
+@st.composite
+def token_usages(draw: st.DrawFn, *, max_count: int = 10**9) -> TokenUsage:
+    """Any valid usage, with each optional count absent, zero or more."""
+    counts = st.integers(0, max_count)
+    input, output = draw(counts), draw(counts)
+    reasoning = draw(st.none() | st.integers(0, output))
+    if draw(st.booleans()):
+        return token_usage(input, output, None, None, reasoning)
+    write = draw(counts)
+    write_5m = draw(st.none() | st.integers(0, write))
+    write_1h = draw(st.none() | st.integers(0, write - (write_5m or 0)))
+    return token_usage(input, output, draw(counts), write, reasoning, write_5m, write_1h)
+
+
+@st.composite
+def running_totals(draw: st.DrawFn, *, faults: bool = True) -> list[tuple[object, float]]:
+    """A session's costs from zero, as pairs of the total that was reported and the true cost of that step.
+
+    With `faults`, some totals are junk, and some follow a reset that left them below the total before.
+    """
+    pairs: list[tuple[object, float]] = []
+    total = 0  # in millionths of a dollar
+    for step in draw(st.lists(st.integers(0, 10**7), max_size=20)):
+        fault = draw(st.sampled_from((None, None, None, "junk", "reset"))) if faults else None
+        total = step if fault == "reset" and step < total else total + step
+        pairs.append((draw(st.sampled_from(_NOT_COSTS)) if fault == "junk" else total / 10**6, step / 10**6))
+    return pairs
+
+
+def check_adapter(
+    name: str,
+    *,
+    usages: Iterable[tuple[Mapping[str, Any], TokenUsage]] = (),
+    streams: Iterable[Sequence[Mapping[str, Any]]] = (),
+) -> None:
+    """Check a registered adapter against the contract, and raise `AssertionError` at the first breach.
+
+    `usages` pairs native usage objects with their right answers. Each of `streams` is the parsed output of one new
+    session's process, with at least one invocation in it.
+    """
+    usages, streams = [*usages], [*streams]
+    if not (usages or streams):
+        raise ValueError("there is nothing to check: pass usages, streams or both")
+    for other in ({}, {"unheard_of": 7}, "7", 7):
+        _require(_attempt(name, other) is None, f"{other!r} is not usage, and must raise UsageError")
+    for raw, expected in usages:
+        _check_usage(name, raw, expected)
+    for stream in streams:
+        _check_stream(name, stream)
+
+
+def _require(condition: bool, breach: str) -> None:
+    if not condition:
+        raise AssertionError(breach)
+
+
+def _attempt(name: str, raw: object) -> TokenUsage | None:
+    try:
+        return normalize(name, raw)
+    except UsageError:
+        return None
+    except Exception as error:
+        raise AssertionError(f"{raw!r} must raise UsageError, not {error!r}") from error
+
+
+def _with_each_count(value: Any, junk: object) -> Iterator[Any]:
+    """Copies of `value`, each with one of its integers replaced."""
+    if type(value) is int:
+        yield junk
+    elif isinstance(value, Mapping | list):
+        for key in value if isinstance(value, Mapping) else range(len(value)):
+            for replaced in _with_each_count(value[key], junk):
+                changed: Any = copy.copy(value)
+                changed[key] = replaced
+                yield changed
+
+
+def _check_usage(name: str, raw: Mapping[str, Any], expected: TokenUsage) -> None:
+    given = copy.deepcopy(raw)
+    got = normalize(name, given)
+    _require(got == expected, f"{raw!r} gives {got!r}, not {expected!r}")
+    _require(given == raw, f"normalize changed {raw!r}")
+    for junk in _NOT_COUNTS:
+        for damaged in _with_each_count(raw, junk):
+            _require(_attempt(name, damaged) in (None, expected), f"{damaged!r} is counted, and must be refused")
+
+
+def _check_stream(name: str, stream: Sequence[Mapping[str, Any]]) -> None:
+    def replay(messages: Iterable[object]) -> tuple[list[InvocationUsage], MeterState]:
+        records: list[InvocationUsage] = []
+        meter = Meter(name, resumed=False, on_usage=records.append)
+        for message in messages:
+            meter.feed(message)
+        meter.close()
+        _require(not meter.pending(), "an invocation is still open after close()")
+        return records, meter.state()
+
+    if reader_class := get_adapter(name).reader:
+        reader = reader_class(name, False, {})
+        for message in stream:
+            reader.read(message, None)  # a meter would hide what this raises
+    records, state = replay(stream)
+    _require(bool(records), "the stream gives no record")
+    _require(replay(map(json.dumps, stream))[0] == records, "lines of JSON give other records than parsed messages")
+    twice = (message for message in stream for _ in range(2))
+    _require(replay(twice)[0] == records, "a message delivered twice changes the records")
+    unknown = (each for message in stream for each in ({"unheard_of": 7}, {**message, "unheard_of": 7}))
+    _require(replay(unknown)[0] == records, "an unknown message or field changes the records")
+    _require(MeterState.model_validate_json(state.model_dump_json()) == state, "the state does not survive JSON")
+    for record in records:
+        _require(record.harness == name, f"{record!r} names another harness")
+        tokens = [row.tokens for row in record.models if row.tokens]
+        costs = [row.cost for row in record.models if row.cost is not None]
+        _require(
+            not tokens or sum(tokens[1:], tokens[0]) == record.tokens, f"the rows' tokens do not sum to {record!r}"
+        )
+        _require(not costs or abs(sum(costs) - (record.cost or 0)) < 1e-9, f"the rows' costs do not sum to {record!r}")
