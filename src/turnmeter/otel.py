@@ -1,0 +1,93 @@
+"""Records as OpenTelemetry attributes and metrics. The GenAI conventions count the cache inside input."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from ._extras import needs_extra
+from ._invocation import InvocationUsage
+from ._usage import TokenUsage
+
+if TYPE_CHECKING:
+    from opentelemetry.metrics import MeterProvider
+
+__all__ = ["UsageRecorder", "span_attributes"]
+
+_Attributes = dict[str, str | int | float | bool]
+_TOKEN_BUCKETS = [4**power for power in range(14)]  # as the conventions advise
+
+
+def _present(attributes: Mapping[str, str | int | float | bool | None]) -> _Attributes:
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def span_attributes(usage: InvocationUsage | TokenUsage) -> _Attributes:
+    """A record, or bare tokens, as span attributes. Absent figures are left out."""
+    if isinstance(usage, InvocationUsage):
+        return (span_attributes(usage.tokens) if usage.tokens else {}) | _present(
+            {
+                "gen_ai.conversation.id": usage.session_id,
+                "turnmeter.harness": usage.harness,
+                "turnmeter.outcome": usage.outcome.value,
+                "turnmeter.invocation_id": usage.invocation_id,
+                "turnmeter.parent_id": usage.parent_id,
+                "turnmeter.unprompted": usage.unprompted or None,
+                "turnmeter.cost_usd": usage.cost,
+                "turnmeter.tokens_caveat": usage.tokens_caveat.value if usage.tokens_caveat else None,
+                "turnmeter.cost_caveat": usage.cost_caveat.value if usage.cost_caveat else None,
+            }
+        )
+    attributes = {
+        "gen_ai.usage.input_tokens": usage.total_input,
+        "gen_ai.usage.output_tokens": usage.output,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning,
+    }
+    if cache := usage.cache:
+        attributes |= {
+            "gen_ai.usage.cache_read.input_tokens": cache.read,
+            "gen_ai.usage.cache_creation.input_tokens": cache.write,  # its name in semantic conventions 0.67b2
+            "gen_ai.usage.cache_write.input_tokens": cache.write,  # and since
+            "turnmeter.cache_write_5m.input_tokens": cache.write_ephemeral_5m,
+            "turnmeter.cache_write_1h.input_tokens": cache.write_ephemeral_1h,
+        }
+    return _present(attributes)
+
+
+class UsageRecorder:
+    """An `on_usage` callback that records token and cost metrics, on the global provider by default."""
+
+    def __init__(self, *, meter_provider: "MeterProvider | None" = None) -> None:
+        with needs_extra("otel"):
+            from opentelemetry.metrics import get_meter
+
+        meter = get_meter("turnmeter", meter_provider=meter_provider)
+        self._tokens = meter.create_histogram(
+            "gen_ai.client.token.usage",
+            "{token}",
+            "Input and output tokens used",
+            explicit_bucket_boundaries_advisory=_TOKEN_BUCKETS,
+        )
+        self._cache = meter.create_counter("turnmeter.cache.tokens", "{token}", "The cache's part of the input")
+        self._cost = meter.create_counter("turnmeter.cost", "USD", "Cost as the harness reported it")
+        self._invocations = meter.create_counter("turnmeter.invocations", "{invocation}", "Invocations ended")
+
+    def __call__(self, usage: InvocationUsage) -> None:
+        # No ids: each would make a time series of its own.
+        common: _Attributes = {
+            "gen_ai.operation.name": "invoke_agent",
+            "turnmeter.harness": usage.harness,
+            "turnmeter.outcome": usage.outcome.value,
+        }
+        of_tokens = common | ({"turnmeter.tokens_caveat": usage.tokens_caveat.value} if usage.tokens_caveat else {})
+        of_cost = common | ({"turnmeter.cost_caveat": usage.cost_caveat.value} if usage.cost_caveat else {})
+        self._invocations.add(1, of_tokens | of_cost)
+
+        token_rows = [({"gen_ai.response.model": row.model}, row.tokens) for row in usage.models if row.tokens]
+        for model, tokens in token_rows or ([({}, usage.tokens)] if usage.tokens else []):
+            self._tokens.record(tokens.total_input, {**of_tokens, **model, "gen_ai.token.type": "input"})
+            self._tokens.record(tokens.output, {**of_tokens, **model, "gen_ai.token.type": "output"})
+            if tokens.cache:
+                self._cache.add(tokens.cache.read, {**of_tokens, **model, "turnmeter.cache.type": "read"})
+                self._cache.add(tokens.cache.write, {**of_tokens, **model, "turnmeter.cache.type": "write"})
+        cost_rows = [({"gen_ai.response.model": row.model}, row.cost) for row in usage.models if row.cost is not None]
+        for model, cost in cost_rows or ([] if usage.cost is None else [({}, usage.cost)]):
+            self._cost.add(cost, {**of_cost, **model})
