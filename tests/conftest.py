@@ -1,0 +1,34 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick", max_examples=100, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("long", settings.get_profile("quick"), max_examples=3000, derandomize=False)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture
+def own_adapters(monkeypatch):
+    """Adapters and ACP profiles that a test registers go with it."""
+    from turnmeter import _registry
+    from turnmeter.adapters.acp import _profiles
+
+    monkeypatch.setattr(_registry, "_loaded", {})
+    monkeypatch.setattr(_profiles, "_profiles", {name: dict(known) for name, known in _profiles._profiles.items()})
+
+
+def pytest_addoption(parser):
+    parser.addoption("--record", metavar="FOLDER", help="keep the live scenarios as recordings in FOLDER")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The live tests import the SDKs, so they are left alone unless their marker is asked for."""
+    return (collection_path.name == "live" and "not live" in config.getoption("markexpr")) or None
+
+
+def pytest_itemcollected(item):
+    if item.path.parent.name == "live":
+        item.add_marker("live")

@@ -1,0 +1,26 @@
+from turnmeter import CacheUsage, Meter, TokenUsage
+
+
+def tokens(input, output, read=None, write=None, reasoning=None, **durations):
+    cached = read is not None or write is not None
+    cache = CacheUsage(read=read or 0, write=write or 0, **durations) if cached else None
+    return TokenUsage(input=input, output=output, reasoning=reasoning, cache=cache)
+
+
+def metered(harness, *messages, **options):
+    """Every record of these messages, those of `close()` included."""
+    records = []
+    meter = Meter(harness, on_usage=records.append, **options)
+    for message in messages:
+        meter.feed(message)
+    meter.close()
+    return records
+
+
+def of_tokens(records):
+    """Each record's uncached input, which stands for its tokens, and their caveat."""
+    return [(record.tokens and record.tokens.input, record.tokens_caveat) for record in records]
+
+
+def of_cost(records):
+    return [(record.cost, record.cost_caveat) for record in records]

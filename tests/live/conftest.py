@@ -1,0 +1,36 @@
+import fcntl
+import os
+import socket
+import struct
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from .api import ScriptedApi
+from .rig import Rig
+
+GET_FLAGS, SET_FLAGS, UP = 0x8913, 0x8914, 1
+
+
+@pytest.fixture(scope="session")
+def loopback_only():
+    with socket.socket() as probe:
+        for _, name in socket.if_nameindex():
+            request = struct.pack("16sH14x", name.encode(), UP)
+            if name != "lo" and struct.unpack("16sH14x", fcntl.ioctl(probe, GET_FLAGS, request))[1] & UP:
+                pytest.fail("real harnesses run only without a network: unshare -rn python -m pytest -m live")
+        fcntl.ioctl(probe, SET_FLAGS, struct.pack("16sH14x", b"lo", UP))
+
+
+@pytest.fixture
+def rig(loopback_only, tmp_path, monkeypatch, request):
+    """The SDKs pass their environment on to the harness, so it is cleared: no real key or setting can be used."""
+    recordings = Path(request.config.getoption("--record") or tmp_path / "recordings").resolve()
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    api = ScriptedApi()
+    environment = {"PATH": os.defpath, "HOME": str(tmp_path), "TMPDIR": str(tmp_path)}
+    with mock.patch.dict(os.environ, environment, clear=True):
+        yield Rig(api, tmp_path, recordings)
+    api.close()

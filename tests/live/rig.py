@@ -1,0 +1,84 @@
+"""One scenario: its prompts, their bills, and the harness's raw output saved as a recording."""
+
+import json
+import shlex
+from pathlib import Path
+
+from corpus import COUNTS, Recording, flat
+
+# List prices in USD for a million tokens, in the order of COUNTS.
+PRICES = {"claude-sonnet-4-6": (3, 15, 0.3, 3.75), "claude-haiku-4-5": (1, 5, 0.1, 1.25), "mock": (2, 10, 0.2, 2.5)}
+
+
+class Rig:
+    def __init__(self, api, scratch, recordings):
+        self.api, self.scratch, self.recordings = api, scratch, recordings
+        self.streams, self.prompts = [], []
+
+    def process(self, *, resumed=False):
+        """The file for the next process's output."""
+        name = f"stream.{len(self.streams) + 1}.jsonl" if self.streams else "stream.jsonl"
+        self.streams.append({"file": name, "resumed": resumed})
+        return self.scratch / name
+
+    def teed(self, program, *, resumed=False):
+        """A launcher of `program` that keeps a copy of its output."""
+        copy = self.process(resumed=resumed)
+        launcher = copy.with_suffix(".sh")
+        launcher.write_text(f'#!/bin/bash\nexec {shlex.quote(str(program))} "$@" > >(tee {shlex.quote(str(copy))})\n')
+        launcher.chmod(0o700)
+        return str(launcher)
+
+    def prompt(self, script, *, tokens="exact", cost="exact"):
+        """The text of the next prompt. `tokens` and `cost` say what the raw output allows a meter to know."""
+        self.prompts.append({"stream": self.streams[-1]["file"], "expect": {"tokens": tokens, "cost": cost}})
+        return f"[[{len(self.prompts) - 1}:{script}]]"
+
+    def requests(self, prompt):
+        return [entry for entry in self.api.log if entry["prompt"] == prompt % len(self.prompts)]
+
+    def billed(self, prompt=-1):
+        requests = [flat(entry) for entry in self.requests(prompt)]
+        assert requests, "the harness made no request"
+        return {name: sum(request[name] for request in requests) for name in COUNTS}
+
+    def cost(self, prompt=-1):
+        millionths = 0
+        for entry in self.requests(prompt):
+            if entry["model"] not in PRICES:
+                return None
+            millionths += sum(
+                flat(entry)[name] * price for name, price in zip(COUNTS, PRICES[entry["model"]], strict=True)
+            )
+        return round(millionths / 1e6, 10)
+
+    def assert_exact(self, record, outcome="completed", prompt=-1):
+        got = (record.outcome, counts(record), record.tokens_caveat, record.cost, record.cost_caveat)
+        assert got == (outcome, self.billed(prompt), None, self.cost(prompt), None)
+
+    def save(self, name, *, version, format, ends_invocation):
+        """Write the recording, and hold its replay in every view against the bill."""
+        folder = self.recordings / name
+        folder.mkdir(parents=True, exist_ok=True)
+        ends = []
+        for stream in self.streams:
+            text = (self.scratch / stream["file"]).read_text()
+            for path, stand_in in ((self.scratch, "/home/user"), (Path(__file__).parents[2], "/home/user/turnmeter")):
+                text = text.replace(str(path), stand_in)
+            (folder / stream["file"]).write_text(text)
+            ends += [n for n, line in enumerate(text.splitlines(), 1) if ends_invocation(json.loads(line))]
+        for index, (prompt, line) in enumerate(zip(self.prompts, ends, strict=True)):
+            billed = self.billed(index)
+            cache = {"read": billed.pop("read"), "write": billed.pop("write")}
+            prompt.update(ends=[line], billed={**billed, "cache": cache}, cost=self.cost(index))
+            prompt["requests"] = self.requests(index)
+            if index == 0 or prompt["stream"] != self.prompts[index - 1]["stream"]:
+                prompt["weakerViews"] = ["unstated", "cold"] if index else ["unstated"]
+        truth = {"harness": folder.parent.name, "version": version, "format": format, "streams": self.streams}
+        (folder / "truth.json").write_text(json.dumps({**truth, "invocations": self.prompts}, indent=1) + "\n")
+        recording = Recording(folder)
+        assert not [verdict for view in recording.views for verdict in recording.verdicts(view) if "wrong" in verdict]
+
+
+def counts(record):
+    return {name: flat(record.tokens)[name] for name in COUNTS}

@@ -1,0 +1,312 @@
+"""Claude Code's rules that no recording pins down."""
+
+from types import SimpleNamespace
+
+import pytest
+from corpus import RECORDINGS
+from helpers import metered, of_cost, of_tokens, tokens
+from simulators.claude import api_usage
+
+from turnmeter import Meter
+
+SINCE = "model_usage_since_last_result"
+
+
+def rows(input, model="m", **more):
+    counts = {"inputTokens": input, "outputTokens": 0, "cacheReadInputTokens": 0, "cacheCreationInputTokens": 0}
+    return {model: {**counts, "costUSD": input, **more}}
+
+
+def result(main, total, **more):
+    """A result in which each token costs a dollar."""
+    usage = api_usage(tokens(main, 0, 0, 0))
+    return {"type": "result", "usage": usage, "modelUsage": rows(total), "total_cost_usd": total, **more}
+
+
+def system(subtype, **more):
+    return {"type": "system", "subtype": subtype, **more}
+
+
+def init(version="2.1.358"):
+    return system("init", claude_code_version=version)
+
+
+def assistant(input, id="a", **more):
+    return {
+        "type": "assistant",
+        "message": {"id": id, "model": "m", "usage": api_usage(tokens(input, 1, 0, 0))},
+        **more,
+    }
+
+
+def probe(total):
+    session = {"total_cost_usd": total, "model_usage": rows(total)}
+    return {"type": "control_response", "response": {"response": {"session": session}}}
+
+
+def figures(*messages, resumed=False):
+    """Each record's figure and caveat, where tokens and cost agree."""
+    records = metered("claude", *messages, resumed=resumed)
+    assert of_tokens(records) == of_cost(records)
+    return of_tokens(records)
+
+
+@pytest.mark.parametrize(("version", "starts_at_zero"), [("2.1.276", True), ("2.1.277", False), ("next", False)])
+def test_the_baseline_after_a_resume_goes_by_version(version, starts_at_zero):
+    records = metered("claude", init(version), result(3, 10), init(version), result(3, 15), resumed=True)
+    assert of_tokens(records) == [(10, None) if starts_at_zero else (3, "partial"), (5, None)]
+    assert of_cost(records) == [(10, None) if starts_at_zero else (None, "baseline_unknown"), (5, None)]
+
+
+def test_get_usage_gives_the_baseline_only_before_the_first_turn():
+    assert figures(probe(7), init(), result(1, 10), probe(12), init(), result(1, 15), resumed=True) == [
+        (3, None),
+        (5, None),
+    ]
+    assert figures(init(), probe(7), result(1, 10)) == [(10, None)]
+
+
+def test_zero_is_a_proven_baseline_if_the_totals_are_this_turn():
+    assert figures(result(10, 10), resumed=True) == figures(result(10, 10), resumed=None) == [(10, None)]
+    assert figures(result(3, 10), resumed=None) == [(10, "shared")]
+
+
+def test_another_process_in_the_same_input_must_prove_its_baseline():
+    first = result(10, 10, result_index=0)
+    assert figures(first, result(2, 15, result_index=1)) == [(10, None), (5, None)]
+    assert of_tokens(metered("claude", first, result(2, 15, result_index=0)))[1] == (2, "partial")
+    assert figures(init("2.1.81"), result(3, 3), init("2.1.81"), result(10, 10)) == [(3, None), (10, None)]
+
+
+def test_a_turn_that_starts_while_another_is_open_ends_it():
+    records = metered("claude", init(), assistant(4), init(), result(2, 9), resumed=False)
+    assert [record.outcome for record in records] == ["unfinished", "completed"]
+    assert of_tokens(records) == [(4, "partial"), (2, "partial")]
+
+
+def test_an_unfinished_turn_counts_each_response_once_with_its_final_output():
+    delta = {"type": "stream_event", "event": {"type": "message_delta", "usage": {"output_tokens": 50}}}
+    synthetic = {"type": "assistant", "message": {"model": "<synthetic>", "usage": api_usage(tokens(99, 0, 0, 0))}}
+    meter = Meter("claude")
+    for message in (
+        delta,
+        assistant(4),
+        assistant(4),
+        SimpleNamespace(event=delta["event"]),
+        synthetic,
+        assistant(5, "b"),
+    ):
+        meter.feed(message)
+    [pending], [record] = meter.pending(), meter.close()
+    assert pending.tokens == record.tokens == record.models[0].tokens == tokens(9, 51, 0, 0)
+    assert (record.tokens_caveat, record.cost, record.cost_caveat) == ("partial", None, "partial")
+
+
+def test_a_result_after_close_is_flagged_as_holding_what_was_counted():
+    meter = Meter("claude", resumed=False)
+    meter.feed(assistant(4))
+    meter.close()
+    assert of_tokens([meter.feed(result(4, 4, **{SINCE: rows(4)}))]) == [(4, "shared")]
+
+
+def test_the_zeroed_result_of_a_crash_is_not_believed():
+    crash = {**result(0, 0), "modelUsage": {}, "is_error": True}
+    [record] = metered("claude", init(), assistant(4), crash, resumed=False)
+    assert (record.outcome, of_tokens([record]), of_cost([record])) == ("failed", [(4, "partial")], [(None, "partial")])
+
+
+def test_a_step_below_usage_is_partial_and_usage_does_not_replace_it():
+    assert figures(result(9, 4), result(9, 8, **{SINCE: rows(4)})) == [(4, "partial")] * 2
+
+
+def test_a_reset_has_no_cost_without_the_since_key():
+    reset, cleared = (
+        {"type": "conversation_reset", "session_id": "a"},
+        {**result(0, 0, session_id="b"), "modelUsage": {}},
+    )
+    messages = result(5, 5, session_id="a"), reset, cleared, result(1, 3, session_id="b"), result(2, 2, session_id="c")
+    records = metered("claude", *messages)
+    assert [record.session_id for record in records] == ["a", "b", "b", "c"]
+    assert of_cost(records) == [(5, None), (None, "counter_reset"), (3, None), (2, None)]
+
+
+@pytest.mark.parametrize(
+    ("task", "caveat"), [({}, "shared"), ({"task_type": "local_bash"}, None), ({"is_backgrounded": False}, None)]
+)
+def test_an_earlier_prompts_background_task_makes_a_larger_step_shared(task, caveat):
+    started, none_left = system("task_started", task_id="t", **task), system("background_tasks_changed", tasks=[])
+    messages = started, result(1, 1), result(1, 2), none_left, result(1, 5), result(1, 9)
+    assert figures(*messages) == [(1, None), (1, None), (3, caveat), (4, None)]
+
+
+@pytest.mark.parametrize(
+    ("before", "reason"),
+    [
+        ([assistant(1, aborted=True)], None),
+        ([system("api_retry", error_status=None)], None),
+        (
+            [
+                system("background_tasks_changed", tasks=[{"task_id": "t"}]),
+                system("task_notification", task_id="t", status="stopped"),
+            ],
+            None,
+        ),
+        ([assistant(1, parent_tool_use_id="t")], "aborted_tools"),
+        ([], "aborted_streaming"),
+    ],
+)
+def test_an_aborted_request_is_approximate(before, reason):
+    assert figures(*before, result(1, 3, terminal_reason=reason), result(1, 4)) == [(3, "approximate"), (1, None)]
+
+
+def test_a_guessed_price_marks_only_the_turns_that_used_that_model():
+    guessed = rows(5, "new", costBasis="unknown")
+    first, second = {**result(5, 5), "modelUsage": guessed}, {**result(2, 7), "modelUsage": guessed | rows(2)}
+    assert of_cost(metered("claude", first, second)) == [(5, "approximate"), (2, None)]
+
+
+def test_plain_results():
+    def plain(main, total):
+        return {**result(main, total), "modelUsage": {}}
+
+    assert figures(plain(3, 3), plain(4, 7)) == [(3, None), (4, None)]
+    assert of_cost(metered("claude", plain(3, 3))) == [(3, "shared")]
+    assert of_cost(metered("claude", plain(3, 3), plain(4, 7), resumed=True)) == [(None, "baseline_unknown"), (4, None)]
+    records = metered(
+        "claude",
+        system("compact_boundary"),
+        plain(3, 9),
+        system("task_started"),
+        plain(1, 10),
+        plain(1, 20),
+        resumed=False,
+    )
+    assert of_tokens(records) == [(3, "partial"), (1, "partial"), (1, "partial")]
+    assert of_cost(records) == [(9, None), (1, None), (10, "shared")]
+    assert of_tokens(metered("claude", assistant(4), {"type": "result"})) == [(4, "partial")]
+
+
+@pytest.mark.parametrize(
+    ("fault", "figure"),
+    [
+        ({"modelUsage": rows(3, outputTokens="a secret")}, "tokens"),
+        ({"modelUsage": None, "usage": {"input_tokens": -1}}, "tokens"),
+        ({SINCE: rows(3, thinkingTokens=1)}, "tokens"),
+        ({"total_cost_usd": "a secret"}, "cost"),
+        ({SINCE: rows(3, costUSD=None)}, "cost"),
+    ],
+)
+def test_a_malformed_figure_is_invalid_and_the_other_stands(fault, figure, caplog):
+    records = metered("claude", {**result(3, 3), **fault}, resumed=False)
+    assert of_tokens(records) + of_cost(records) == [
+        (None, "invalid") if f == figure else (3, None) for f in ("tokens", "cost")
+    ]
+    assert caplog.messages == [f"claude session None: malformed {figure} left out"]
+
+
+def test_a_whole_stream_delivered_again_adds_nothing():
+    messages = RECORDINGS["claude/sdk-background"].messages()
+    assert metered("claude", *messages, *messages) == metered("claude", *messages)
+
+
+def test_end_means_the_session_in_progress():
+    meter = Meter("claude")
+    meter.feed(result(1, 1, session_id="a"))
+    meter.feed(result(1, 1), session_id="b")
+    assert meter.end("failed").session_id == "b"
+
+
+@pytest.mark.parametrize(
+    "subset", ["thinkingTokens", "cacheCreationEphemeral5mInputTokens", "cacheCreationEphemeral1hInputTokens"]
+)
+def test_a_total_whose_subset_exceeds_its_whole_is_no_baseline(subset):
+    meter = Meter("claude", resumed=False)
+    assert meter.feed({**result(3, 3, session_id="s"), "modelUsage": rows(3, **{subset: 1})}).tokens_caveat == "invalid"
+    assert meter.state().sessions["s"].tokens is None
+
+
+def test_the_since_key_moves_the_baselines_for_a_result_without_it():
+    messages = result(1, 7, **{SINCE: rows(1)}), result(0, 7, **{SINCE: {}}), result(1, 10, **{SINCE: None})
+    assert figures(*messages, resumed=True) == [(1, None), (0, None), (3, None)]
+
+
+def test_a_local_command_costs_nothing():
+    assert figures({**result(0, 0), "modelUsage": {}}, result(0, 3)) == [(0, None), (3, None)]
+
+
+def test_a_saved_baseline_must_be_proven_with_or_without_the_flag():
+    first = Meter("claude")
+    first.feed(result(5, 5, session_id="s"))
+    for resumed in (True, None):
+        records = metered("claude", result(1, 9, session_id="s"), state=first.state(), resumed=resumed)
+        assert of_tokens(records) == [(1, "partial")]
+    plain = {"type": "result", "session_id": "s", "total_cost_usd": 9}
+    assert of_cost(metered("claude", plain, state=first.state())) == [(None, "baseline_unknown")]
+    assert of_cost(metered("claude", plain, state=first.state(), resumed=False)) == [(9, None)]
+
+
+def test_a_fall_in_the_totals_is_a_reset_even_if_they_equal_this_turn():
+    assert of_cost(metered("claude", init(), result(9, 9), init(), result(2, 2)))[1] == (None, "counter_reset")
+
+
+def test_a_reset_within_a_turn_leaves_one_record_and_one_session():
+    meter = Meter("claude", resumed=False)
+    messages = assistant(4, session_id="a"), {"type": "conversation_reset"}, {**init(), "session_id": "b"}, result(9, 5)
+    *others, record = map(meter.feed, messages)
+    assert (others, of_tokens([record]), of_cost([record])) == ([None] * 3, [(9, "partial")], [(None, "counter_reset")])
+    assert meter.state().sessions.keys() == {"b"}
+
+
+def test_a_reset_that_keeps_its_id_does_not_claim_a_later_session():
+    reset = {"type": "conversation_reset", "session_id": "a"}
+    assert figures(reset, result(1, 1, **{SINCE: rows(1)}), result(1, 5, session_id="b")) == [(1, None), (5, None)]
+
+
+def test_a_probe_serves_one_session():
+    messages = probe(7), {"type": "control_response"}, result(1, 10, session_id="a"), result(1, 10, session_id="b")
+    assert of_cost(metered("claude", *messages, resumed=True)) == [(3, None), (None, "baseline_unknown")]
+
+
+def test_the_sdks_responses_count_by_id_or_else_by_their_usage():
+    def response(input, **more):
+        return SimpleNamespace(content=[], model="m", usage=api_usage(tokens(input, 1, 0, 0)), **more)
+
+    responses = response(1), response(1), response(2), response(10, message_id="a"), response(10, message_id="b")
+    assert of_tokens(metered("claude", *responses)) == [(23, "partial")]
+
+
+def test_an_error_subtype_is_a_failure_and_unreadable_usage_spoils_nothing_else():
+    failed = {**result(1, 3), "subtype": "error_max_turns", "usage": {"input_tokens": "x"}}
+    assert [record.outcome for record in metered("claude", failed, resumed=True)] == ["failed"]
+    assert figures(failed, {**failed, "modelUsage": rows(3), SINCE: rows(2)}) == [(3, None), (2, None)]
+
+
+def test_a_guessed_price_marks_a_record_that_has_no_rows():
+    messages = {**result(1, 5), "modelUsage": rows(None, costBasis="unknown")}
+    assert of_cost(metered("claude", messages, resumed=False)) == [(5, "approximate")]
+
+
+def test_a_fork_finds_its_source_among_the_saved_baselines():
+    first = Meter("claude")
+    for total in (3, 5, 8):
+        first.feed(result(total, total, session_id=f"s{total}"))
+    forks = result(4, 9, session_id="fork"), result(2, 9, session_id="with a subagent")
+    assert of_cost(metered("claude", *forks, state=first.state(), resumed=True)) == [
+        (4, None),
+        (None, "baseline_unknown"),
+    ]
+
+
+def test_a_repeat_is_known_however_long_the_session_has_run():
+    results = [result(1, n, uuid=str(n)) for n in range(1, 1200)]
+    assert len(metered("claude", *results, *results[-1000:])) == len(results)
+
+
+def test_a_plain_result_after_its_responses_is_exact_and_leaves_no_token_baseline():
+    records = metered("claude", assistant(3), {**result(3, 3), "modelUsage": {}}, result(1, 9), resumed=False)
+    assert of_tokens(records) == [(3, None), (1, "partial")]
+
+
+def test_a_background_task_may_hold_a_result_back_over_the_next_init():
+    messages = system("task_started", task_id="t"), result(1, 1), init(), assistant(1), init(), result(1, 2)
+    assert figures(*messages) == [(1, None), (1, None)]

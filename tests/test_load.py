@@ -1,0 +1,169 @@
+import gc
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+
+import pytest
+from corpus import RECORDINGS
+from traffic import SECRET, TRAFFIC, play
+
+from turnmeter import Meter, MeterState
+
+each_harness = pytest.mark.parametrize("harness", TRAFFIC)
+
+
+def sizes(quick, full):
+    return pytest.mark.parametrize("size", [quick, pytest.param(full, marks=pytest.mark.load)])
+
+
+def blocks():
+    gc.collect()
+    return sys.getallocatedblocks()
+
+
+@each_harness
+def test_eight_threads_lose_and_double_nothing(harness):
+    records = []
+    meter = Meter(harness, resumed=False, on_usage=records.append)
+
+    def work(name):
+        session = TRAFFIC[harness](name)
+        for _ in range(10):
+            play(meter, session, 50)
+            meter.pending(), meter.state(), meter.total
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            [*pool.map(work, "abcdefgh")]
+    finally:
+        sys.setswitchinterval(interval)
+    assert len(records) == meter.total.invocations == meter.total.tokens.input == 8 * 499
+    assert meter.total.tokens_exact
+    assert harness == "codex" or (meter.total.cost, meter.total.cost_exact) == (39.92, True)
+
+
+@each_harness
+@sizes(6000, 1_000_000)
+def test_memory_is_flat_over_one_session_and_its_cost_does_not_drift(harness, size):
+    meter, session = Meter(harness, resumed=False), TRAFFIC[harness]("s")
+    play(meter, session, 2001)
+    before = blocks()
+    play(meter, session, size - 2000)
+    assert blocks() - before < 1000
+    assert (meter.total.tokens.input, meter.total.tokens_exact) == (size, True)
+    assert harness == "codex" or meter.total.cost == size / 100
+
+
+CLOSINGS = {
+    "codex": lambda name: [{"method": "thread/closed", "params": {"threadId": name}}],
+    "acp": lambda name: [{"id": 1, "method": "session/close", "params": {"sessionId": name}}, {"id": 1, "result": {}}],
+}
+
+
+@pytest.mark.parametrize(("harness", "closed"), [*((name, False) for name in TRAFFIC), ("codex", True), ("acp", True)])
+@sizes(4000, 100_000)
+def test_memory_is_flat_over_sessions_that_are_closed_or_forgotten(harness, closed, size):
+    meter = Meter(harness, resumed=False)
+    for n in range(size):
+        if n == 2000:
+            before = blocks()
+        play(meter, TRAFFIC[harness](f"s{n}"), 2)
+        for message in CLOSINGS[harness](f"s{n}") if closed else ():
+            meter.feed(message)
+        if not closed:
+            meter.forget(f"s{n}")
+    assert blocks() - before < 1000
+    assert meter.total.tokens.input == size
+
+
+@pytest.mark.load
+def test_a_million_costs_sum_with_no_drift():
+    meter, since = (
+        Meter("claude"),
+        {"type": "result", "model_usage_since_last_result": {"m": {"costUSD": 0.0123456789}}},
+    )
+    since["model_usage_since_last_result"]["m"] |= dict.fromkeys(
+        ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"), 0
+    )
+    for _ in range(1_000_000):
+        meter.feed(since)
+    assert meter.total.cost == 12345.6789
+
+
+@each_harness
+def test_the_meter_keeps_no_message_text(harness):
+    meter, session = Meter(harness), TRAFFIC[harness]("s")
+    play(meter, session, 3)
+    meter.feed(next(session)[0])
+    seen, unvisited = set(), [meter]
+    while unvisited:
+        item = unvisited.pop()
+        assert not (isinstance(item, str) and SECRET in item)
+        if id(item) not in seen and not callable(item):
+            seen.add(id(item))
+            unvisited += [*gc.get_referents(item), *(item if isinstance(item, dict) else ())]
+    assert meter.pending()
+
+
+@pytest.mark.load
+def test_the_command_streams_a_gigabyte_in_little_memory(tmp_path):
+    stream, session, invocations = tmp_path / "big.jsonl", TRAFFIC["claude"]("s"), 0
+    filler = (next(line for line in RECORDINGS["claude/partial-messages"].lines() if "text_delta" in line) + "\n") * 50
+    with stream.open("w") as file:
+        next(session)
+        while file.tell() < 2**30:
+            file.write(filler + "".join(json.dumps(message) + "\n" for message in next(session)))
+            invocations += 1
+    # ru_maxrss would count this process too, which the child starts as a copy of.
+    script = "import sys, turnmeter.cli as c; c.main(sys.argv[1:]); print(open('/proc/self/status').read())"
+    output = subprocess.check_output([sys.executable, "-c", script, "--fresh", stream], text=True).splitlines()
+    stream.unlink()
+    assert next(line for line in output if "total" in line).split()[1] == f"{invocations:,}"
+    assert int(next(line for line in output if line.startswith("VmHWM")).split()[1]) < 100_000
+
+
+KILLED_AT_A_LINE = """
+import os, signal, sys, turnmeter.cli
+lines = int(sys.argv.pop(1))
+def trace(frame, event, arg):
+    global lines
+    lines -= event == "line"
+    if lines < 0:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return trace if frame.f_code.co_name == "save_state" else None
+sys.settrace(trace)
+turnmeter.cli.main()
+"""
+
+
+@pytest.mark.load
+def test_a_kill_at_any_line_of_a_save_leaves_the_old_state_or_the_new(tmp_path):
+    state, found = tmp_path / "state.json", set()
+    for line in count():
+        state.write_text(Meter("claude").state().model_dump_json())
+        command = [sys.executable, "-c", KILLED_AT_A_LINE, str(line), "--state", state]
+        if subprocess.run([*command, RECORDINGS["claude/plain"].folder / "stream.jsonl"]).returncode == 0:
+            break
+        found.add(len(MeterState.model_validate_json(state.read_text()).sessions))
+    assert found == {0, 1}
+
+
+def test_memory_is_flat_over_codex_subagents():
+    meter, parent = Meter("codex"), TRAFFIC["codex"]("s")
+    for n in range(4000):
+        if n == 2000:
+            before = blocks()
+        started, *rest = next(parent)
+        turn = {"threadId": f"c{n}", "turn": {"id": f"t{n}", "rootTurnId": f"s-{n}"}}
+        for message in (
+            started,
+            {"method": "turn/started", "params": turn},
+            {"method": "turn/completed", "params": turn},
+            *rest,
+        ):
+            meter.feed(message)
+    assert blocks() - before < 1000

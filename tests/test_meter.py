@@ -1,0 +1,190 @@
+import json
+
+import pytest
+from corpus import RECORDINGS
+from helpers import metered, of_cost
+
+from turnmeter import Adapter, Meter, Reader, UsageError, UsageTotal, get_adapter, register_adapter
+
+
+def result(cost, session="s"):
+    return {"type": "result", "session_id": session, "total_cost_usd": cost}
+
+
+def init(session="s"):
+    return {"type": "system", "subtype": "init", "session_id": session}
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [
+        json.dumps,
+        lambda message: json.dumps(message).encode(),
+        lambda message: f"\N{BYTE ORDER MARK}{json.dumps(message)}\r\n".encode(),
+        lambda message: json.dumps({**message, "result": "half an emoji: \ud83d"}),
+        lambda message: json.dumps({**message, "result": "\ud83d"}, ensure_ascii=False),
+        lambda message: json.dumps({**message, "result": "caf\xe9"}, ensure_ascii=False).encode("latin-1"),
+    ],
+)
+def test_a_line_is_as_good_as_its_message(encode):
+    assert of_cost(metered("claude", encode(result(0.1)), resumed=False)) == [(0.1, None)]
+
+
+@pytest.mark.parametrize("harness", ["claude", "codex", "acp"])
+def test_what_is_no_message_is_passed_over_in_silence(harness, caplog):
+    noise = [
+        "",
+        "\n",
+        "INFO {ready}",
+        "[12:00] up",
+        "{level: 3}",
+        "7",
+        "null",
+        b"\xff\xfe",
+        None,
+        7,
+        object(),
+        {"a": 1},
+    ]
+    assert (metered(harness, *noise), caplog.messages) == ([], [])
+
+
+@pytest.mark.parametrize("batch", [[result(0.1)], json.dumps([result(0.1)]), b"[]"])
+def test_a_list_is_the_callers_mistake(batch):
+    with pytest.raises(TypeError, match="feed each item"):
+        Meter("claude").feed(batch)
+
+
+@pytest.mark.parametrize("broken", ['{"type":"result","result":"a secret', '{"a":' * 100_000, "{"], ids=len)
+def test_a_broken_line_may_have_been_a_total(broken, caplog):
+    records = metered("claude", broken, result(0.1), result(0.3), broken, result(0.6), result(1.0), resumed=False)
+    assert of_cost(records) == [(0.1, "shared"), (0.2, None), (0.3, "shared"), (0.4, None)]
+    assert caplog.messages == ["claude: unreadable message (broken JSON) passed over"] * 2
+
+
+def test_a_reader_that_raises_does_not_take_the_agent_down(own_adapters, caplog):
+    class Fragile(Reader):
+        def read(self, message, session_id):
+            self.account("s").observe_cost(message["cost"])
+            return self.account("s").end()
+
+    register_adapter(Adapter("fragile", lambda raw: None, Fragile))
+    records = metered("fragile", {"cost": 1}, {"secret": 2}, {"cost": 3}, resumed=False)
+    assert of_cost(records) == [(1, None), (2, "shared")]
+    assert caplog.messages == ["fragile: unreadable message (KeyError) passed over"]
+
+
+def test_on_usage_runs_after_the_meter_has_moved_on_and_outside_its_lock():
+    def on_usage(record):
+        raise RuntimeError(meter.total.cost)
+
+    meter = Meter("claude", resumed=False, on_usage=on_usage)
+    for total in (0.1, 0.3):
+        with pytest.raises(RuntimeError, match=str(total)):
+            meter.feed(result(total))
+
+
+def test_close_delivers_every_record_even_if_on_usage_raises():
+    def on_usage(record):
+        delivered.append(record.session_id)
+        raise RuntimeError
+
+    delivered, meter = [], Meter("claude", on_usage=on_usage)
+    meter.feed(init("a"))
+    meter.feed(init("b"))
+    with pytest.raises(RuntimeError):
+        meter.close()
+    assert delivered == ["a", "b"]
+
+
+def test_pending_close_and_going_on():
+    meter = Meter("claude", resumed=False)
+    meter.feed(init("a"))
+    meter.feed(init("b"))
+    pending = meter.pending()
+    assert [(record.session_id, record.outcome) for record in pending] == [("a", "unfinished"), ("b", "unfinished")]
+    assert meter.total == UsageTotal()
+    assert [record.session_id for record in meter.close()] == ["a", "b"]
+    assert (meter.close(), meter.pending()) == ([], [])
+    assert of_cost([meter.feed(result(0.1, "a"))]) == [(0.1, "shared")]
+    assert (meter.total.invocations, meter.total.cost, meter.total.cost_exact) == (3, 0.1, False)
+
+
+def test_state_treats_open_invocations_as_unfinished_and_changes_nothing():
+    first = RECORDINGS["codex/exec-resume"]
+    meter = Meter("codex", resumed=False)
+    *before, end = first.messages()
+    for message in before:
+        meter.feed(message)
+    [later] = metered("codex", *first.messages("stream.2.jsonl"), state=meter.state())
+    assert (later.tokens_caveat, meter.feed(end).tokens_caveat) == ("shared", None)
+
+
+def test_forget_drops_a_session_and_returns_what_was_open_in_it():
+    records = []
+    earlier = Meter("claude")
+    earlier.feed(result(0.1, "saved"))
+    meter = Meter("claude", state=earlier.state(), on_usage=records.append)
+    meter.feed(init("open"))
+    assert meter.state().sessions.keys() == {"saved", "open"}
+    assert (meter.forget("saved"), meter.forget("unknown")) == (None, None)
+    assert [meter.forget("open")] == records != [None]
+    assert (meter.state().sessions, meter.total.invocations) == ({}, 1)
+
+
+def test_start_overrides_the_flag():
+    meter = Meter("claude", resumed=True)
+    meter.start("new", resumed=False)
+    records = [meter.feed(result(0.1, "new")), meter.feed(result(0.1, "other"))]
+    assert of_cost(records) == [(0.1, None), (None, "baseline_unknown")]
+
+
+def test_end_needs_a_session_only_where_several_could_be_meant():
+    records = []
+    meter = Meter("codex", on_usage=records.append)
+    meter.start("a", resumed=False)
+    assert meter.end("failed").session_id == "a"
+    meter.start("b", resumed=False)
+    with pytest.raises(TypeError, match="session_id"):
+        meter.end("failed")
+    meter.feed({"method": "turn/started", "params": {"threadId": "b", "turn": {"id": "t"}}})
+    assert meter.end("cancelled").model_dump(include={"session_id", "invocation_id", "outcome", "tokens_caveat"}) == {
+        "sessionId": "b",
+        "invocationId": "t",
+        "outcome": "cancelled",
+        "tokensCaveat": "partial",
+    }
+    assert len(records) == meter.total.invocations == 2
+
+
+def test_a_meter_needs_a_harness_and_state_that_fits():
+    with pytest.raises(UsageError, match="SessionAccount"):
+        Meter("openai")
+    with pytest.raises(UsageError, match="saved by a 'codex' meter"):
+        Meter("claude", state=Meter("codex").state())
+    with pytest.raises(TypeError, match="model_validate_json"):
+        Meter("claude", state="{}")
+
+
+def test_a_broken_line_flags_only_the_first_session_that_follows():
+    records = metered("claude", "{", result(1, "a"), result(1, "b"), resumed=False)
+    assert of_cost(records) == [(1, "shared"), (1, None)]
+
+
+def test_end_with_no_session_at_all():
+    assert Meter("acp").end("failed").session_id is None
+
+
+@pytest.mark.parametrize("name", RECORDINGS)
+def test_only_its_own_adapter_recognizes_a_stream_and_it_does_so_in_time(name):
+    messages = RECORDINGS[name].messages()
+    for harness in ("claude", "codex", "acp"):
+        claimed = [*map(get_adapter(harness).reader.recognizes, messages)]
+        assert any(claimed) == (harness == RECORDINGS[name].harness)
+        if any(claimed):
+            assert metered(harness, *messages[claimed.index(True) :]) == metered(harness, *messages)
+
+
+@pytest.mark.parametrize("log", [{"type": "system"}, {"type": "result"}, {"total_cost_usd": 1}, {"method": 7}])
+def test_no_adapter_recognizes_a_json_log_line(log):
+    assert not any(get_adapter(harness).reader.recognizes(log) for harness in ("claude", "codex", "acp"))

@@ -1,0 +1,155 @@
+"""Real harnesses' output against the bill."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+from corpus import COUNTS, RECORDINGS, flat, score
+from helpers import metered
+
+from turnmeter import Meter
+from turnmeter.testing import check_adapter
+
+
+@pytest.mark.parametrize(("name", "view"), [(name, view) for name, r in RECORDINGS.items() for view in r.views])
+def test_no_figure_is_silently_wrong(name, view, caplog):
+    assert [verdict for verdict in RECORDINGS[name].verdicts(view) if verdict.startswith("wrong")] == []
+    assert caplog.messages == []
+
+
+def test_few_exact_figures_carry_a_caveat():
+    verdicts = score(RECORDINGS)
+    assert verdicts["exact, with a caveat"] < 0.015 * verdicts["exact"]
+
+
+@pytest.mark.parametrize("name", RECORDINGS)
+def test_the_adapter_keeps_the_contract(name):
+    check_adapter(RECORDINGS[name].harness, streams=[RECORDINGS[name].messages()])
+
+
+@pytest.mark.parametrize("name", RECORDINGS)
+def test_raw_lines_give_what_parsed_messages_give(name):
+    recording = RECORDINGS[name]
+    assert metered(recording.harness, *recording.lines()) == metered(recording.harness, *recording.messages())
+
+
+@pytest.mark.parametrize(
+    ("name", "outcomes"),
+    [
+        ("claude/api-error-400", "completed failed failed completed"),
+        ("claude/max-budget", "completed failed failed"),
+        ("claude/interrupt", "completed cancelled completed"),
+        ("claude/interrupt-tool", "completed cancelled completed"),
+        ("claude/interrupt-v2.1.81", "completed cancelled completed"),
+        ("claude/killed", "completed completed unfinished completed"),
+        ("claude/resume-missing", "failed"),
+        ("codex/app-incomplete", "failed completed failed completed"),
+        ("codex/app-interrupt", "completed cancelled completed cancelled completed cancelled completed"),
+        ("codex/exec-failed", "completed failed completed"),
+        ("codex/exec-interrupt", "completed unfinished completed"),
+        ("acp/claude-cancel", "completed cancelled completed cancelled completed"),
+        ("acp/claude-error", "completed failed completed failed completed"),
+        ("acp/codex-error", "completed failed completed failed completed"),
+        ("acp/codex-v2-error", "completed failed completed failed completed"),
+    ],
+)
+def test_outcomes(name, outcomes):
+    assert [record.outcome for record in RECORDINGS[name].records()] == outcomes.split()
+
+
+@pytest.mark.parametrize(
+    ("name", "unprompted", "has_parent"),
+    [
+        ("claude/sdk-background", 1, True),
+        ("claude/clear-background", 2, True),
+        ("claude/subagent-background-stopped", 1, True),
+        ("claude/json-background", None, False),
+        ("codex/app-subagent-outlives", 1, True),
+        ("acp/claude-v2-background", 2, False),
+    ],
+)
+def test_work_outside_any_prompt(name, unprompted, has_parent):
+    records = RECORDINGS[name].records()
+    assert [record.unprompted for record in records] == [index == unprompted for index in range(len(records))]
+    assert [record.parent_id for record in records if record.parent_id] == [records[0].invocation_id] * has_parent
+
+
+@pytest.mark.parametrize("view", ["wire", "sdk"])
+@pytest.mark.parametrize("name", ["claude/model-switch", "claude/sdk-turns", "acp/claude-subagent", "acp/gemini-tools"])
+def test_rows_are_each_models_bill(name, view):
+    for record, invocation in zip(RECORDINGS[name].records(view), RECORDINGS[name].invocations, strict=True):
+        billed = {}
+        for request in (request for request in invocation["requests"] if not request.get("unseen")):
+            sums = billed.setdefault(request["model"], dict.fromkeys(COUNTS, 0))
+            sums.update({count: sums[count] + flat(request)[count] for count in COUNTS})
+        assert {row.model: {count: flat(row.tokens)[count] for count in COUNTS} for row in record.models} == billed
+        assert all(row.cost for row in record.models) or record.harness == "acp"
+
+
+def lines_of(name, file):
+    return [json.loads(line) for line in RECORDINGS[name].lines(file)]
+
+
+@pytest.mark.parametrize("name", ["claude/sdk-turns", "claude/sdk-background"])
+def test_claudes_sdk_objects_give_what_the_sdk_passes_on(name):
+    objects = [SimpleNamespace(**row["attributes"]) for row in lines_of(name, "sdk.jsonl")]
+    assert metered("claude", *objects, resumed=False) == RECORDINGS[name].records("sdk")
+
+
+def test_an_old_claude_sdk_has_exact_costs_and_flags_subagents():
+    name = "claude/sdk-turns-v2.1.81"
+    records = metered("claude", *(SimpleNamespace(**row["attributes"]) for row in lines_of(name, "sdk.jsonl")))
+    assert [(r.cost, r.cost_caveat) for r in records] == [(i["cost"], None) for i in RECORDINGS[name].invocations]
+    assert [record.tokens_caveat for record in records] == [None, "partial", None, None]
+
+
+def codex_objects(name, file):
+    def revive(fields):
+        return SimpleNamespace(**fields) if fields.pop("__type__", None) else fields
+
+    return [json.loads(line, object_hook=revive) for line in RECORDINGS[name].lines(file)]
+
+
+def test_codex_notifications_give_the_wires_figures_but_for_unseen_subagents():
+    name, state, records = "codex/app-sdk-stream", None, []
+    for file in ("sdk.jsonl", "sdk.2.jsonl", "sdk.3.jsonl"):
+        meter = Meter("codex", state=state, on_usage=records.append)
+        for row in codex_objects(name, file):
+            meter.feed(row["event"])
+        state = meter.state()
+    wire = RECORDINGS[name].records()
+    assert (records.pop(1).tokens_caveat, wire.pop(1).tokens_caveat) == ("partial", None)
+    assert records == wire
+
+
+def test_codex_turn_results():
+    name, meter = "codex/app-sdk-run", Meter("codex")
+    meter.start("t", resumed=False)
+    rows = codex_objects(name, "sdk.jsonl") + codex_objects(name, "sdk.2.jsonl")
+    records = [meter.feed(row["result"], session_id="t") if "result" in row else meter.end("failed") for row in rows]
+    billed = [invocation["billed"]["input"] for invocation in RECORDINGS[name].invocations]
+    assert [(record.tokens and record.tokens.input, record.tokens_caveat) for record in records] == [
+        *((None, "partial"), (billed[1], None), (billed[2], None)),
+        *((None, "partial"), (billed[3] + billed[4], "shared"), (None, "partial"), (billed[6], None)),
+    ]
+    assert meter.feed(rows[-1]["result"], session_id="t") is None
+    with pytest.raises(TypeError, match="session_id"):
+        meter.feed(rows[-1]["result"])
+    cold = Meter("codex").feed(rows[-1]["result"], session_id="t")
+    assert (cold.tokens.input, cold.tokens_caveat) == (
+        RECORDINGS[name].invocations[-1]["requests"][-1]["input"],
+        "partial",
+    )
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["claude-subagent", "claude-error", "claude-compact", "claude-v2-background", "codex-error", "opencode-subagent"],
+)
+def test_the_agents_side_of_acp_is_enough_for_one_session(name):
+    messages = RECORDINGS[f"acp/{name}"].messages()
+    from_agent = [message for message in messages if message.get("method") in (None, "session/update")]
+    expected = metered("acp", *messages)
+    if name == "claude-error":
+        del expected[1]  # on this side, an error before any work cannot be told from that of another request
+    assert metered("acp", *from_agent, resumed=False) == expected
