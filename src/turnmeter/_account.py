@@ -38,7 +38,7 @@ def _by_model(total: TokenTotal) -> dict[str, Counts]:
     if isinstance(total, Counts):
         return {NO_MODEL: total}
     if isinstance(total, (dict, Mapping)):
-        return dict(zip(total, map(_counts, total.values()), strict=True))
+        return {model: _counts(tokens) for model, tokens in total.items()}
     return {NO_MODEL: _counts(total)}
 
 

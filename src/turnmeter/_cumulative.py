@@ -28,7 +28,7 @@ class Baseline(Value):
 
 def as_cost(value: object) -> float | None:
     """`value` as an amount of money, or `None` if it is not one."""
-    if isinstance(value, (float, int)) and 0 <= value <= _LARGEST_FLOAT and type(value) is not bool:
+    if isinstance(value, (float, int)) and 0.0 <= value <= _LARGEST_FLOAT and type(value) is not bool:
         return value + 0.0  # a float, and not -0.0
     return as_cost(float(value)) if isinstance(value, Decimal) and value.is_finite() else None
 

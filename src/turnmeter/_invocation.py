@@ -7,10 +7,11 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from ._usage import LARGEST, NO_TOKENS, Count, Counts, Maybe, TokenUsage, Value
+from ._usage import LARGEST, Count, Counts, Maybe, TokenUsage, Value
 
 COST_PLACES = 10
 _UNITS: int = 10**COST_PLACES
+_CEILING = Counts(LARGEST, LARGEST, LARGEST, LARGEST, None, None, None, True)
 
 
 def add_costs(costs: Collection[float]) -> float:
@@ -108,20 +109,22 @@ class Tally:
         self._tokens_exact = self._cost_exact = True
 
     def add(self, item: InvocationUsage | UsageTotal) -> None:
+        tokens, cost = item.tokens, item.cost
         if isinstance(item, InvocationUsage):
             self._invocations += 1
-            self._tokens_exact &= item.tokens is not None and item.tokens_caveat is None
-            self._cost_exact &= item.cost is not None and item.cost_caveat is None
+            self._tokens_exact = self._tokens_exact and tokens is not None and item.tokens_caveat is None
+            self._cost_exact = self._cost_exact and cost is not None and item.cost_caveat is None
         else:
             self._invocations += item.invocations
             self._tokens_exact &= item.tokens_exact
             self._cost_exact &= item.cost_exact
-        if item.cost is not None:
-            whole, fraction = divmod(item.cost, 1)
-            self._cost = (self._cost or 0) + int(whole) * _UNITS + round(fraction * _UNITS)
-        if item.tokens is not None:
-            counts = Counts.of(item.tokens).plus(self._tokens or NO_TOKENS)
-            if max(counts[:4]) <= LARGEST:
+        if cost is not None:
+            self._cost = (self._cost or 0) + int(cost) * _UNITS + round(cost % 1 * _UNITS)
+        if tokens is not None:
+            counts = Counts.of(tokens)
+            if self._tokens:
+                counts = counts.plus(self._tokens)
+            if _CEILING.covers(counts):
                 self._tokens = counts
             else:  # a sum that overflows stays where it was, as a lower bound
                 self._tokens_exact = False

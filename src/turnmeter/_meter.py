@@ -120,9 +120,10 @@ class Meter:
             records = [a.end(Outcome.UNFINISHED) for a in self._reader.accounts.values() if a.is_open]
             for record in records:
                 self._tally.add(record)
-        with ExitStack() as deliveries:  # each is made even if `on_usage` raises on another
-            for record in reversed(records):
-                deliveries.callback(self._emit, record)
+        if self._on_usage is not None:
+            with ExitStack() as deliveries:  # each is made even if `on_usage` raises on another
+                for record in reversed(records):
+                    deliveries.callback(self._on_usage, record)
         return records
 
     def forget(self, session_id: str) -> InvocationUsage | None:

@@ -21,9 +21,10 @@ _ERROR = {"stopReason": "error"}
 
 class AcpReader(Reader[Session]):
     noise = re.compile(
-        r'\{"jsonrpc": ?"2\.0", ?"method": ?"session/update", ?"params": ?\{"sessionId": ?"[^"]*+", ?"update": ?\{'
-        rf'"sessionUpdate": ?"(?:(?!(?:{"|".join(_UPDATES)})")\w+"|session_info_update"(?!.*systemError))'
-        r'|\{"jsonrpc": ?"2\.0", ?"method": ?"(?!session/)[\w/]+", ?"params"(?!.*"id")'
+        r'\{"jsonrpc": ?+"2\.0", ?+"method": ?+"'
+        r'(?:session/update", ?+"params": ?+\{"sessionId": ?+"[^"]*+", ?+"update": ?+\{"sessionUpdate": ?+"'
+        rf'(?:(?!(?:{"|".join(_UPDATES)})")[a-z_]++"|session_info_update"(?!.*systemError))'
+        r'|(?!session/)[a-zA-Z_/]++", ?+"params"(?!.*"id"))'
     )
 
     def __init__(self, harness: str, resumed: bool | None, saved: Mapping[str, Baseline]) -> None:
@@ -80,7 +81,7 @@ class AcpReader(Reader[Session]):
             params = fields(message.get("params"))
             return self._update(text(params.get("sessionId")) or session_id, fields(params.get("update")))
         request_id = message.get("id")
-        if not isinstance(request_id, int | str):
+        if not isinstance(request_id, (int, str)):
             request_id = None
         if method is None:
             return self._response(message, request_id, session_id)
