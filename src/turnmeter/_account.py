@@ -121,7 +121,7 @@ class SessionAccount:
                 book.caveats.add(Caveat.BASELINE_UNKNOWN if before is None and not was_reset else Caveat.COUNTER_RESET)
             return None
         step = add_counts(steps.values())
-        if seen and seen[:4] == step[:4]:
+        if seen and seen.disjoint == step.disjoint:
             behind = self._cost.behind = False
             if step.reasoning is None and len(moved := [model for model in steps if steps[model].total]) == 1:
                 steps = {moved[0]: seen}
@@ -227,7 +227,7 @@ class SessionAccount:
         tokens, cost = self._tokens, self._cost
         if cut_short or tokens.requests:
             tokens.behind = True
-        if not cost.observed and (record.tokens_caveat or (record.tokens and record.tokens.total)):
+        if not (cost.observed or cost.behind) and (record.tokens_caveat or (record.tokens and record.tokens.total)):
             cost.behind = True
         if cut_short or (cost.requests and any(amount for _, amount in cost.requests.values())):
             cost.behind = True
@@ -244,7 +244,7 @@ class SessionAccount:
         if token_parts:
             counts = add_counts(token_parts.values())
             try:
-                if counts.total or tokens_caveat != "partial":
+                if tokens_caveat != "partial" or counts.total:
                     tokens = counts.usage()
             except UsageError:  # the sum overflows
                 self.note(Caveat.INVALID, "tokens")

@@ -57,9 +57,9 @@ def as_json(value: object) -> Any:
 
 def text(value: object) -> str | None:
     """An id or a name, if `value` is one. Half a surrogate pair, which JSON allows, cannot be stored."""
-    if not isinstance(value, str):
-        return None
-    return value if value.isascii() else value.encode(errors="replace").decode()
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    return None
 
 
 def items(value: object) -> list[Any]:

@@ -1,9 +1,9 @@
 """Token counts in one disjoint shape, and their arithmetic."""
 
 import re
-from collections.abc import Callable, Collection
-from functools import partial, reduce
-from typing import Annotated, NamedTuple, Self, TypeVar
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Annotated, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
@@ -125,10 +125,11 @@ def token_usage(
     return usage
 
 
-class Counts(NamedTuple):
-    """A `TokenUsage` as a plain tuple, for the arithmetic between reading a message and making a record.
+@dataclass(slots=True)
+class Counts:
+    """A `TokenUsage` without its checks, for the arithmetic between reading a message and making a record.
 
-    Its first four counts are the disjoint ones.
+    It is shared and never changed, but not frozen, which would make it slower to build.
     """
 
     input: int
@@ -144,46 +145,52 @@ class Counts(NamedTuple):
     def of(usage: TokenUsage) -> "Counts":
         cache = usage.cache
         if cache is None:
-            return _make((usage.input, 0, 0, usage.output, usage.reasoning, None, None, False))
+            return Counts(usage.input, 0, 0, usage.output, usage.reasoning, None, None, False)
         write_5m, write_1h = cache.write_ephemeral_5m, cache.write_ephemeral_1h
-        return _make((usage.input, cache.read, cache.write, usage.output, usage.reasoning, write_5m, write_1h, True))
+        return Counts(usage.input, cache.read, cache.write, usage.output, usage.reasoning, write_5m, write_1h, True)
+
+    @property
+    def disjoint(self) -> tuple[int, int, int, int]:
+        return self.input, self.read, self.write, self.output
 
     @property
     def total(self) -> int:
-        return self[0] + self[1] + self[2] + self[3]
+        return self.input + self.read + self.write + self.output
 
     def plus(self, other: "Counts") -> "Counts":
-        input, read, write, output, reasoning, write_5m, write_1h, has_cache = other
-        return _make(
-            (
-                self.input + input,
-                self.read + read,
-                self.write + write,
-                self.output + output,
-                self.reasoning if reasoning is None else (self.reasoning or 0) + reasoning,
-                self.write_5m if write_5m is None else (self.write_5m or 0) + write_5m,
-                self.write_1h if write_1h is None else (self.write_1h or 0) + write_1h,
-                self.has_cache or has_cache,
-            )
+        return Counts(
+            self.input + other.input,
+            self.read + other.read,
+            self.write + other.write,
+            self.output + other.output,
+            self.reasoning if other.reasoning is None else (self.reasoning or 0) + other.reasoning,
+            self.write_5m if other.write_5m is None else (self.write_5m or 0) + other.write_5m,
+            self.write_1h if other.write_1h is None else (self.write_1h or 0) + other.write_1h,
+            self.has_cache or other.has_cache,
         )
 
     def covers(self, other: "Counts") -> bool:
         """Whether none of the disjoint counts is below the other's."""
-        return self[0] >= other[0] and self[1] >= other[1] and self[2] >= other[2] and self[3] >= other[3]
+        return (
+            self.input >= other.input
+            and self.read >= other.read
+            and self.write >= other.write
+            and self.output >= other.output
+        )
 
     def usage(self) -> TokenUsage:
-        input, read, write, output, reasoning, write_5m, write_1h, has_cache = self
-        if has_cache:
-            return token_usage(input, output, read, write, reasoning, write_5m, write_1h)
-        return token_usage(input, output, None, None, reasoning, write_5m, write_1h)
+        read, write = (self.read, self.write) if self.has_cache else (None, None)
+        return token_usage(self.input, self.output, read, write, self.reasoning, self.write_5m, self.write_1h)
 
 
-_make: Callable[[tuple[object, ...]], Counts] = partial(tuple.__new__, Counts)  # twice as quick as Counts()
 NO_TOKENS = Counts(0, 0, 0, 0, None, None, None, False)
 
 
 def add_counts(parts: Collection[Counts]) -> Counts:
-    return reduce(Counts.plus, parts) if parts else NO_TOKENS
+    total = NO_TOKENS
+    for part in parts:
+        total = part if total is NO_TOKENS else total.plus(part)
+    return total
 
 
 def disjoint_counts(
@@ -197,7 +204,7 @@ def disjoint_counts(
 ) -> Counts:
     """What `token_usage` would give, from values that are known to be counts."""
     has_cache = read is not None or write is not None
-    counts = _make((input, read or 0, write or 0, output, reasoning, write_5m, write_1h, has_cache))
+    counts = Counts(input, read or 0, write or 0, output, reasoning, write_5m, write_1h, has_cache)
     if not (reasoning or 0) <= output <= LARGEST or (write_5m or 0) + (write_1h or 0) > (write or 0):
         counts.usage()  # raises, with the model's own words
     return counts

@@ -16,6 +16,7 @@ _UPDATES = ("usage_update", "state_update", "tool_call", "subagent_update", "ses
 _REOPENS = ("session/load", "session/resume")
 _CLOSES = ("session/close", "session/delete")
 _REQUESTS = ("session/new", "session/fork", "session/prompt", *_REOPENS, *_CLOSES)
+_ANSWERS = frozenset({"stopReason", "usage", "messageId"})  # the answer to a prompt has one of these
 _ERROR = {"stopReason": "error"}
 
 
@@ -147,7 +148,7 @@ class AcpReader(Reader[Session]):
             return self._unasked(result, failed, request_id, session_id or self.current)
 
         method, asked_of = self.requests[request_id]
-        if method == "session/prompt" and not (failed or result.keys() & {"stopReason", "usage", "messageId"}):
+        if method == "session/prompt" and not failed and _ANSWERS.isdisjoint(result):
             return None  # the client's answer to the agent, delivered again
         del self.requests[request_id]
         self.answered.put(request_id, None)

@@ -17,7 +17,7 @@ _SYSTEM = ("init", "api_retry", "compact_boundary", "task_started", "task_notifi
 class ClaudeReader(Reader[Session]):
     noise = re.compile(
         r'\{"type": ?"(?:stream_event", ?"event": ?\{"type": ?"content_block_|user"|command_lifecycle"'
-        r'|system", ?"subtype": ?"(?:session_state_changed|status|task_progress|thinking_tokens)")'
+        r'|system", ?"subtype": ?"(?:session_state_changed|status|task_progress|task_updated|thinking_tokens)")'
     )
 
     def __init__(self, harness: str, resumed: bool | None, saved: Mapping[str, Baseline]) -> None:

@@ -1,5 +1,7 @@
 """Claude Code's two shapes of usage: the API's own, and the rows of `modelUsage`."""
 
+from dataclasses import replace
+
 from ..._cumulative import NO_MODEL, as_cost
 from ..._shapes import counts_in, fields, text
 from ..._usage import Counts, TokenUsage, UsageError, disjoint_counts
@@ -18,7 +20,7 @@ def normalize(usage: object) -> TokenUsage:
 
 def _api(usage: object) -> Counts:
     counts = top_level(usage)
-    return counts if counts.has_cache else counts._replace(has_cache=True)
+    return counts if counts.has_cache else replace(counts, has_cache=True)
 
 
 def main_loop(usage: object) -> Counts | None:
