@@ -17,6 +17,11 @@ def metered(harness, *messages, **options):
     return records
 
 
+def agents_side(*messages):
+    """What is left of an ACP connection for one who hears only responses and updates."""
+    return [message for message in messages if message.get("method") in (None, "session/update")]
+
+
 def of_tokens(records):
     """Each record's uncached input, which stands for its tokens, and their caveat."""
     return [(record.tokens and record.tokens.input, record.tokens_caveat) for record in records]

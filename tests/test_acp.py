@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 from corpus import RECORDINGS
-from helpers import metered, of_cost, of_tokens, tokens
+from helpers import agents_side, metered, of_cost, of_tokens, tokens
 
 from turnmeter import Meter, UsageError, normalize
 from turnmeter.adapters.acp import AcpProfile, register_agent
@@ -141,7 +141,7 @@ def test_clearing():
     assert after(prompt(3, 0, words=" /new a name")) == [(None, "counter_reset"), (9, None)]
     assert after(prompt(3, 0, words="/clear", reason="cancelled")) == [(None, "counter_reset")] * 2
     assert after(prompt(3, 0, words="/clearly not")) == [(None, None), (6, None)]
-    from_agent = [m for m in RECORDINGS["acp/claude-clear"].messages() if m.get("method") in (None, "session/update")]
+    from_agent = agents_side(*RECORDINGS["acp/claude-clear"].messages())
     assert of_cost(metered("acp", *from_agent, resumed=False))[3] == (None, "counter_reset")
 
 
@@ -262,10 +262,6 @@ def test_an_unknown_agent_that_usually_reports_usage_is_partial_when_it_does_not
     messages = *prompt(2, None, gauge, reason="error"), *prompt(3, 5), *prompt(4, None, gauge)
     assert of_tokens(metered("acp", *connect(), *messages)) == [(None, "partial"), (5, None), (None, "partial")]
     assert of_tokens(metered("acp", *connect(CODEX), *prompt(2, None, gauge))) == [(None, "partial")]
-
-
-def agents_side(*messages):
-    return [message for message in messages if message.get("method") in (None, "session/update")]
 
 
 def test_the_agents_side_of_two_processes():

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 from corpus import COUNTS, RECORDINGS, flat, score
-from helpers import metered
+from helpers import agents_side, metered
 
 from turnmeter import Meter
 from turnmeter.testing import check_adapter
@@ -86,19 +86,18 @@ def test_rows_are_each_models_bill(name, view):
         assert all(row.cost for row in record.models) or record.harness == "acp"
 
 
-def lines_of(name, file):
-    return [json.loads(line) for line in RECORDINGS[name].lines(file)]
+def claude_objects(name):
+    return [SimpleNamespace(**row["attributes"]) for row in RECORDINGS[name].messages("sdk.jsonl")]
 
 
 @pytest.mark.parametrize("name", ["claude/sdk-turns", "claude/sdk-background"])
 def test_claudes_sdk_objects_give_what_the_sdk_passes_on(name):
-    objects = [SimpleNamespace(**row["attributes"]) for row in lines_of(name, "sdk.jsonl")]
-    assert metered("claude", *objects, resumed=False) == RECORDINGS[name].records("sdk")
+    assert metered("claude", *claude_objects(name), resumed=False) == RECORDINGS[name].records("sdk")
 
 
 def test_an_old_claude_sdk_has_exact_costs_and_flags_subagents():
     name = "claude/sdk-turns-v2.1.81"
-    records = metered("claude", *(SimpleNamespace(**row["attributes"]) for row in lines_of(name, "sdk.jsonl")))
+    records = metered("claude", *claude_objects(name))
     assert [(r.cost, r.cost_caveat) for r in records] == [(i["cost"], None) for i in RECORDINGS[name].invocations]
     assert [record.tokens_caveat for record in records] == [None, "partial", None, None]
 
@@ -148,7 +147,7 @@ def test_codex_turn_results():
 )
 def test_the_agents_side_of_acp_is_enough_for_one_session(name):
     messages = RECORDINGS[f"acp/{name}"].messages()
-    from_agent = [message for message in messages if message.get("method") in (None, "session/update")]
+    from_agent = agents_side(*messages)
     expected = metered("acp", *messages)
     if name == "claude-error":
         del expected[1]  # on this side, an error before any work cannot be told from that of another request

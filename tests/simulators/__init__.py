@@ -54,7 +54,7 @@ def price(tokens):
 @st.composite
 def histories(draw, simulator, *, faults, sessions=3, processes=3, epilogue=0):
     """The processes of a connection on which several sessions interleave, ending in `epilogue` plain turns."""
-    variant = draw(st.sampled_from(simulator.variants(faults)))
+    variant = draw(st.sampled_from(simulator.variants()))
     count = draw(st.integers(1, sessions if simulator.INTERLEAVES else 1))
     simulated = [simulator(draw, f"s{n}", variant) for n in range(count)]
     history = []
@@ -87,7 +87,7 @@ class Simulator:
         self.draw, self.name, self.variant, self.serial = draw, name, variant, 0
 
     @staticmethod
-    def variants(faults):
+    def variants():
         return [None]
 
     @staticmethod

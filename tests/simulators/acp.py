@@ -36,7 +36,7 @@ class Acp(Simulator):
         self.FAULTY = ("tools", "subagent", "cancelled", "error") + (("clear", "compact") * (self.agent == "claude"))
 
     @staticmethod
-    def variants(faults):
+    def variants():
         return [*product(("claude", "codex"), (1, 2)), ("opencode", 1)]
 
     @staticmethod
@@ -53,7 +53,7 @@ class Acp(Simulator):
         ]
 
     def open(self, resumed):
-        self.on_disk, id = list(self.spent), self.new_id()
+        id = self.new_id()
         if resumed:
             return [
                 Sent({"id": id, "method": "session/load", "params": {"sessionId": self.name}}),

@@ -36,7 +36,7 @@ class Claude(Simulator):
         self.session, self.spent, self.since, self.task = self.name, [], [], None
 
     @staticmethod
-    def variants(faults):
+    def variants():
         return ["wire", "sdk", "old"]
 
     @staticmethod
