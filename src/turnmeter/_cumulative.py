@@ -1,19 +1,17 @@
 """Running totals, turned into steps."""
 
-import sys
 from collections.abc import Mapping
-from decimal import Decimal
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from ._invocation import COST_PLACES, Cost, StoredTokens
-from ._usage import Counts, Maybe, UsageError, Value
+from ._shapes import as_cost
+from ._usage import NO_CACHE, Maybe, TokenUsage, UsageError, Value, covers, disjoint_tokens
 
 Figure = Literal["tokens", "cost"]
 
-_LARGEST_FLOAT = sys.float_info.max
-
-NO_MODEL = ""
-"""The key of a figure that the source does not split by model."""
+FIGURES: tuple[Figure, Figure] = ("tokens", "cost")
 
 
 class Baseline(Value):
@@ -24,13 +22,10 @@ class Baseline(Value):
     cost_by_model: Maybe[dict[str, Cost]] = None
     behind: tuple[Figure, ...] = ()
     """The figures whose total may since have moved unseen."""
-
-
-def as_cost(value: object) -> float | None:
-    """`value` as an amount of money, or `None` if it is not one."""
-    if isinstance(value, (float, int)) and 0.0 <= value <= _LARGEST_FLOAT and type(value) is not bool:
-        return value + 0.0  # a float, and not -0.0
-    return as_cost(float(value)) if isinstance(value, Decimal) and value.is_finite() else None
+    doubted: Annotated[tuple[Figure, ...], Field(exclude_if=lambda figures: not figures)] = ()
+    """Those of them whose total may have moved either way."""
+    proven: Annotated[bool, Field(exclude_if=lambda proven: not proven)] = False
+    """Whether these are the very totals that the next process starts from, as the harness's log has them."""
 
 
 class CumulativeCostTracker:
@@ -62,27 +57,31 @@ class CumulativeCostTracker:
         self._baseline = checked
 
 
-def token_steps(before: Mapping[str, Counts] | None, now: Mapping[str, Counts]) -> dict[str, Counts] | None:
+def token_steps(before: Mapping[str, TokenUsage] | None, now: Mapping[str, TokenUsage]) -> dict[str, TokenUsage] | None:
     """Each model's growth. `None` if `before` is unknown or any count fell."""
     if before is None:
         return None
     steps = dict(now)
     for model, old in before.items():
-        if model not in now or not (new := now[model]).covers(old):
+        if model not in now or not covers(now[model], old):
             return None
-        write, output = new.write - old.write, new.output - old.output
-        write_5m = _subset_step(old.write_5m, new.write_5m, old.write, write)
-        steps[model] = Counts(
-            new.input - old.input,
-            new.read - old.read,
-            write,
-            output,
-            _subset_step(old.reasoning, new.reasoning, old.output, output),
-            write_5m,
-            _subset_step(old.write_1h, new.write_1h, old.write, write - (write_5m or 0)),
-            new.has_cache,
-        )
+        steps[model] = _step(old, now[model])
     return steps
+
+
+def _step(old: TokenUsage, new: TokenUsage) -> TokenUsage:
+    output = new.output - old.output
+    reasoning = _subset_step(old.reasoning, new.reasoning, old.output, output)
+    if new.cache is None:
+        return disjoint_tokens(new.input - old.input, output, reasoning=reasoning)
+    old_cache, cache = old.cache or NO_CACHE, new.cache
+    write = cache.write - old_cache.write
+    write_5m = _subset_step(old_cache.write_ephemeral_5m, cache.write_ephemeral_5m, old_cache.write, write)
+    room = write - (write_5m or 0)
+    write_1h = _subset_step(old_cache.write_ephemeral_1h, cache.write_ephemeral_1h, old_cache.write, room)
+    return disjoint_tokens(
+        new.input - old.input, output, cache.read - old_cache.read, write, reasoning, write_5m, write_1h
+    )
 
 
 def _subset_step(before: int | None, now: int | None, whole_before: int, room: int) -> int | None:

@@ -5,13 +5,15 @@ from enum import StrEnum
 from math import fsum
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import AwareDatetime, BeforeValidator, Field
 
-from ._usage import LARGEST, Count, Counts, Maybe, TokenUsage, Value
+from ._usage import Count, Maybe, TokenUsage, UsageError, Value, add_token_usage
 
 COST_PLACES = 10
 _UNITS: int = 10**COST_PLACES
-_CEILING = Counts(LARGEST, LARGEST, LARGEST, LARGEST, None, None, None, True)
+
+NO_MODEL = ""
+"""The name of the part of a figure that the source does not split by model."""
 
 
 def add_costs(costs: Collection[float]) -> float:
@@ -44,6 +46,13 @@ class Caveat(StrEnum):
     """Absent: the harness's value was malformed."""
 
 
+def add_caveats(a: Caveat | None, b: Caveat | None) -> Caveat | None:
+    """The caveat of the sum of two figures."""
+    if a is None or b is None or a is b:
+        return a or b
+    return Caveat.APPROXIMATE
+
+
 def _ignore_later_fields(tokens: Any) -> Any:
     return TokenUsage.model_validate(tokens, extra="ignore") if isinstance(tokens, dict) else tokens
 
@@ -53,7 +62,7 @@ Cost = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
 
 
 class ModelUsage(Value):
-    """One model's share of an invocation."""
+    """One model's share of an invocation. The share that has no name is the row whose `model` is `""`."""
 
     model: str
     tokens: Maybe[StoredTokens] = None
@@ -74,6 +83,12 @@ class InvocationUsage(Value):
     models: Annotated[tuple[ModelUsage, ...], Field(exclude_if=lambda rows: not rows)] = ()
     unprompted: bool = False
     parent_id: Maybe[str] = None
+    agent: Maybe[str] = None
+    started_at: Maybe[AwareDatetime] = None
+    duration: Maybe[Annotated[float, Field(ge=0, allow_inf_nan=False)]] = None
+    requests: Maybe[Count] = None
+    max_request_input: Maybe[Count] = None
+    service_tier: Maybe[str] = None
 
 
 class UsageTotal(Value):
@@ -104,35 +119,31 @@ class Tally:
 
     def __init__(self) -> None:
         self._invocations = 0
-        self._tokens: Counts | None = None
+        self._tokens: TokenUsage | None = None
         self._cost: int | None = None
-        self._tokens_exact = self._cost_exact = True
+        self._tokens_exact = True
+        self._cost_exact = True
 
     def add(self, item: InvocationUsage | UsageTotal) -> None:
-        tokens, cost = item.tokens, item.cost
         if isinstance(item, InvocationUsage):
             self._invocations += 1
-            self._tokens_exact = self._tokens_exact and tokens is not None and item.tokens_caveat is None
-            self._cost_exact = self._cost_exact and cost is not None and item.cost_caveat is None
+            self._tokens_exact &= item.tokens is not None and item.tokens_caveat is None
+            self._cost_exact &= item.cost is not None and item.cost_caveat is None
         else:
             self._invocations += item.invocations
             self._tokens_exact &= item.tokens_exact
             self._cost_exact &= item.cost_exact
-        if cost is not None:
-            self._cost = (self._cost or 0) + int(cost) * _UNITS + round(cost % 1 * _UNITS)
-        if tokens is not None:
-            counts = Counts.of(tokens)
-            if self._tokens:
-                counts = counts.plus(self._tokens)
-            if _CEILING.covers(counts):
-                self._tokens = counts
-            else:  # a sum that overflows stays where it was, as a lower bound
-                self._tokens_exact = False
+        if item.cost is not None:
+            self._cost = (self._cost or 0) + int(item.cost) * _UNITS + round(item.cost % 1 * _UNITS)
+        try:
+            self._tokens = add_token_usage(self._tokens, item.tokens)
+        except UsageError:  # a sum that overflows stays where it was, as a lower bound
+            self._tokens_exact = False
 
     def total(self) -> UsageTotal:
         return UsageTotal(
             invocations=self._invocations,
-            tokens=self._tokens.usage() if self._tokens else None,
+            tokens=self._tokens,
             cost=None if self._cost is None else self._cost / _UNITS,
             tokens_exact=self._tokens_exact,
             cost_exact=self._cost_exact,

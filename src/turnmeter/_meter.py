@@ -1,25 +1,24 @@
 """One connection: messages in, records out."""
 
-import json
+import inspect
 import logging
-import re
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import field_validator
 from pydantic_core import from_json
 
 from ._cumulative import Baseline
 from ._invocation import InvocationUsage, Outcome, Tally, UsageTotal
+from ._lines import BrokenMessage, decode, messages_in, parse_leniently
 from ._reader import SessionRequired
 from ._registry import get_adapter
-from ._usage import UsageError, Value
+from ._usage import NO_TOKENS, UsageError, Value
 
 logger = logging.getLogger("turnmeter")
-
-_STARTS_AS_JSON = re.compile(r'(\[\s*)?\{\s*("|$)')
 
 
 class MeterState(Value):
@@ -37,12 +36,17 @@ class MeterState(Value):
         return version
 
 
+def _require_text(name: str, value: object) -> None:
+    if value is not None and not isinstance(value, str):
+        raise TypeError(f"{name} must be a str, not {type(value).__name__}")
+
+
 class Meter:
     """Turns everything that one harness connection says into a record for each invocation.
 
     `resumed` is for streams that do not say whether they continue a session: `False` means that its totals start
-    at zero. `state` is an earlier meter's `state()`. `on_usage` gets every record, outside the meter's lock.
-    Sessions may interleave, and any thread may call any method.
+    at zero. `state` is an earlier meter's `state()`. `model` names what the harness leaves unnamed, subagents apart.
+    `on_usage` gets every record, outside the meter's lock. Sessions may interleave, and any thread may call any method.
     """
 
     def __init__(
@@ -52,6 +56,7 @@ class Meter:
         resumed: bool | None = None,
         state: MeterState | None = None,
         on_usage: Callable[[InvocationUsage], object] | None = None,
+        model: str | None = None,
     ) -> None:
         reader = get_adapter(harness).reader
         if reader is None:
@@ -60,86 +65,121 @@ class Meter:
             raise TypeError("state must be a MeterState: read stored JSON with MeterState.model_validate_json()")
         if state is not None and state.harness != harness:
             raise UsageError(f"the state was saved by a {state.harness!r} meter, and this one is for {harness!r}")
+        if on_usage and any(map(inspect.iscoroutinefunction, (on_usage, type(on_usage).__call__))):
+            raise TypeError("on_usage cannot be async: await the record that feed() returns, or pass queue.put_nowait")
+        _require_text("model", model)
         self._reader = reader(harness, resumed, state.sessions if state else {})
+        self._reader._meter_model = model
         self._is_noise = reader.noise.match
         self._on_usage = on_usage
         self._tally = Tally()
+        self._unreturned: deque[InvocationUsage] = deque()  # where one line ended several invocations
+        self._has_understood: bool | None = None  # until it is fed
         self._lock = threading.Lock()
 
-    def feed(self, message: object, *, session_id: str | None = None) -> InvocationUsage | None:
+    def feed(
+        self, message: object, *, session_id: str | None = None, model: str | None = None
+    ) -> InvocationUsage | None:
         """Take one message, parsed, as a line of JSON or as the SDK's object. Return the record that it ends.
 
-        Nothing that a harness sends makes this raise. `session_id` is required for objects that name no session.
+        A line may hold an array of messages. If it ends several invocations, the next calls or `close` return the
+        others. Nothing that a harness sends makes this raise. `session_id` is required for objects that name no
+        session, and `model` stands in for the meter's in this message's invocation.
         """
+        if session_id is not None or model is not None:
+            _require_text("session_id", session_id)
+            _require_text("model", model)
         if isinstance(message, str):
-            if self._is_noise(message):
+            if self._is_noise(message) and not self._unreturned:
                 return None
-            try:
-                message = from_json(message, cache_strings="keys")
-            except (ValueError, TypeError):
-                message = self._salvage(message)
+            message = self._parse(message)
         elif isinstance(message, (bytes, bytearray)):
-            return self.feed(message.decode(errors="replace"), session_id=session_id)
-        if isinstance(message, list):
-            raise TypeError("feed() takes one message, not a list: feed each item")
-        reader = self._reader
+            return self.feed(decode(message), session_id=session_id, model=model)
+        records = []
         with self._lock:
-            try:
-                fields = message if isinstance(message, dict) else reader.unwrap(message, session_id)
-                record = reader.read(fields, session_id)
-            except SessionRequired:
-                raise
-            except Exception as error:  # accounting must not take an agent down
-                self._lose(type(error).__name__)
+            self._reader._message_model = model
+            for each in message if isinstance(message, list) else (message,):
+                if record := self._read(each, session_id):
+                    self._tally.add(record)
+                    self._unreturned.append(record)
+                    records.append(record)
+            if not self._unreturned:
                 return None
-            if record is None:
-                return None
-            self._tally.add(record)
-        return self._emit(record)
+            oldest = self._unreturned.popleft()
+        self._deliver(records)
+        return oldest
+
+    def read(self, source: str | bytes | Iterable[object]) -> Iterator[InvocationUsage]:
+        """Yield each record of a whole output, and close. It may be text, bytes, or lines or messages one by one."""
+        for message in [source] if isinstance(source, Mapping) else messages_in(source):
+            record = self.feed(message)
+            while record:
+                yield record
+                record = self.feed("")
+        yield from self.close()
 
     def start(self, session_id: str, *, resumed: bool) -> None:
         """Say whether a session is new or continues an earlier one, where an SDK hides that."""
+        _require_text("session_id", session_id)
         with self._lock:
             self._reader.start(session_id, resumed=resumed)
 
     def end(self, outcome: Outcome | str, *, session_id: str | None = None) -> InvocationUsage:
         """End an invocation whose result will not come, as when the SDK's call raised.
 
-        `session_id` may be left out where only one session can be meant.
+        `session_id` may be left out where only one session can be meant. If the SDK raised about a failed result
+        that was fed already, the record is of zeros, and goes to neither `total` nor `on_usage`.
         """
         outcome = Outcome(outcome)
+        _require_text("session_id", session_id)
         with self._lock:
-            account = self._reader.account(session_id or self._reader.implied_session())
-            record = account.end(outcome, cut_short=True)
+            self._reader._message_model = None
+            session_id = session_id or self._reader.implied_session()
+            record = self._reader.abandon(session_id, outcome)
+            if record is None:
+                harness = self._reader.harness
+                return InvocationUsage(
+                    harness=harness, session_id=session_id, outcome=outcome, tokens=NO_TOKENS, cost=0
+                )
             self._tally.add(record)
-        return self._emit(record)
+        self._deliver([record])
+        return record
 
     def close(self) -> list[InvocationUsage]:
-        """End every open invocation as `unfinished`. Feeding may go on."""
+        """End every open invocation, as `unfinished` unless the harness ends so, and return them. Feeding may go on."""
         with self._lock:
-            records = [a.end(Outcome.UNFINISHED) for a in self._reader.accounts.values() if a.is_open]
+            # The newest first, so that a subagent is settled while its parent is still open.
+            closed = [account.close() for account in reversed(self._reader.accounts.values())]
+            records = [record for record in reversed(closed) if record]
             for record in records:
                 self._tally.add(record)
-        if self._on_usage is not None:
-            with ExitStack() as deliveries:  # each is made even if `on_usage` raises on another
-                for record in reversed(records):
-                    deliveries.callback(self._on_usage, record)
-        return records
+            unreturned = [*self._unreturned]
+            self._unreturned.clear()
+            if self._has_understood is False:
+                logger.warning("%s: none of the input was understood as this harness's output", self._reader.harness)
+                self._has_understood = None
+        self._deliver(records)
+        return unreturned + records
 
     def forget(self, session_id: str) -> InvocationUsage | None:
         """Drop a session and its baseline. An invocation that is open in it ends as `unfinished`."""
+        _require_text("session_id", session_id)
         with self._lock:
             record = self._reader._forget(session_id)
             if record is None:
                 return None
             self._tally.add(record)
-        return self._emit(record)
+        self._deliver([record])
+        return record
 
     @property
     def total(self) -> UsageTotal:
-        """The sum of all records so far."""
+        """The sum of all records so far. After a lost message it is not exact, as a whole invocation may be gone."""
         with self._lock:
-            return self._tally.total()
+            total = self._tally.total()
+            if self._reader._has_had_gap:
+                return total + UsageTotal(tokens_exact=False, cost_exact=False)
+            return total
 
     def pending(self) -> list[InvocationUsage]:
         """The open invocations so far, which are not yet in `total`."""
@@ -151,22 +191,39 @@ class Meter:
         with self._lock:
             return MeterState(harness=self._reader.harness, sessions=self._reader._baselines())
 
-    def _salvage(self, line: str) -> Any:
-        """A line that pydantic's parser refuses: valid JSON with half a surrogate pair, a log line, or broken."""
-        line = line.lstrip("\N{BYTE ORDER MARK}").strip()
+    def _parse(self, line: str) -> object:
         try:
-            return json.loads(line)
-        except (ValueError, RecursionError):
-            if _STARTS_AS_JSON.match(line):
-                with self._lock:
-                    self._lose("broken JSON")
+            return from_json(line, cache_strings="keys")
+        except (ValueError, TypeError):
+            pass
+        try:
+            return parse_leniently(line) if line.strip() else []
+        except BrokenMessage:
+            with self._lock:
+                self._lose("broken JSON")
+            return []
+
+    def _read(self, message: object, session_id: str | None) -> InvocationUsage | None:
+        reader = self._reader
+        try:
+            fields = message if isinstance(message, dict) else reader.unwrap(message, session_id)
+            record = reader.read(fields, session_id)
+            if not self._has_understood:
+                self._has_understood = bool(record or reader.accounts or reader.recognizes(fields))
+        except SessionRequired:
+            raise
+        except Exception as error:  # accounting must not take an agent down
+            self._lose(type(error).__name__)
             return None
+        return record
 
     def _lose(self, cause: str) -> None:
         logger.warning("%s: unreadable message (%s) passed over", self._reader.harness, cause)
-        self._reader._miss()
+        self._reader.note_gap()
 
-    def _emit(self, record: InvocationUsage) -> InvocationUsage:
-        if self._on_usage is not None:
-            self._on_usage(record)
-        return record
+    def _deliver(self, records: Sequence[InvocationUsage]) -> None:
+        if self._on_usage is None:
+            return
+        with ExitStack() as deliveries:  # each is made even if `on_usage` raises on another
+            for record in reversed(records):
+                deliveries.callback(self._on_usage, record)

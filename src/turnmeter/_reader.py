@@ -2,7 +2,6 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic
@@ -10,34 +9,24 @@ from typing import Any, ClassVar, Generic
 from typing_extensions import TypeVar
 
 from ._account import SessionAccount
-from ._cumulative import Baseline
+from ._cumulative import FIGURES, Baseline
 from ._invocation import InvocationUsage, Outcome
+from ._recent import Recent
 from ._shapes import Fields, fields
 from ._usage import TokenUsage
 
 A = TypeVar("A", bound=SessionAccount, default=SessionAccount)
-K = TypeVar("K", bound=Hashable)
-V = TypeVar("V", default=None)
 
 
 class SessionRequired(TypeError):
-    """The caller's mistake, unlike every other error that arises while a message is read."""
+    """Raised by a reader for a message that needs `session_id=`. It is the one error that `feed` lets through."""
 
     def __init__(self, what: str) -> None:
         super().__init__(f"{what} names no session: pass session_id=")
 
 
-class Recent(OrderedDict[K, V], Generic[K, V]):
-    """The latest entries put in it, so that remembering what was seen takes bounded memory."""
-
-    def put(self, key: K, value: V) -> None:
-        self[key] = value
-        if len(self) > 1024:
-            self.popitem(last=False)
-
-
 class Reader(ABC, Generic[A]):
-    """Reads one connection's messages into verbs on its sessions' accounts. A subclass supplies `read`."""
+    """Reads one connection's messages, and tells each session's account what they mean. A subclass supplies `read`."""
 
     noise: ClassVar[re.Pattern[str]] = re.compile(r"\s*\Z")
     """Matches the start of lines that are not worth parsing, such as text deltas."""
@@ -48,7 +37,12 @@ class Reader(ABC, Generic[A]):
         self.accounts: dict[str | None, A] = {}
         self._saved = dict(saved)
         self._closed: Recent[str, Baseline] = Recent()
-        self._missed = False
+        self._ids: Recent[Hashable] = Recent()
+        self._fork_source = next((baseline for baseline in saved.values() if baseline.proven), None)
+        self._has_had_gap = False
+        self._gap_awaits_a_session = False
+        self._meter_model: str | None = None  # what the caller asked for, in general and with this message
+        self._message_model: str | None = None
 
     @abstractmethod
     def read(self, message: Fields, session_id: str | None) -> InvocationUsage | None:
@@ -74,20 +68,35 @@ class Reader(ABC, Generic[A]):
             raise SessionRequired("With several sessions, end()")
         return names[0]
 
+    def abandon(self, session_id: str | None, outcome: Outcome) -> InvocationUsage | None:
+        """End an invocation for `Meter.end`. `None` says that the harness has reported this very end already."""
+        return self.account(session_id).end(outcome, cut_short=True)
+
+    def is_repeat(self, key: Hashable) -> bool:
+        """Whether `key`, such as a message's id, is among the last 1,024 that were asked about."""
+        known = key in self._ids
+        self._ids.put(key, None)
+        return known
+
     def account(self, session_id: str | None) -> A:
         """A session's account, started as the meter's `resumed` and `state` say if it is new."""
-        return self.accounts.get(session_id) or self.start(session_id, resumed=self.resumed)
+        account = self.accounts.get(session_id) or self.start(session_id, resumed=self.resumed)
+        if self._message_model:
+            account._ask_for(self._message_model)
+        return account
 
     def start(self, session_id: str | None, *, resumed: bool | None) -> A:
         """A session's account, with its totals at zero or, if `resumed`, where they were last seen."""
-        saved = self.baseline(session_id)
+        saved = self.baseline(session_id) or self._fork_source
+        self._fork_source = None
         if session_id not in self.accounts:
             self.accounts[session_id] = self.new_account(session_id)
         account = self.accounts[session_id]
+        account._default_model = self._meter_model
         account.start(resumed=resumed, saved=saved)
-        if self._missed:
-            self._missed = False
-            account.miss()
+        if self._gap_awaits_a_session:
+            self._gap_awaits_a_session = False
+            account.note_gap()
         return account
 
     def baseline(self, session_id: str | None) -> Baseline | None:
@@ -96,16 +105,33 @@ class Reader(ABC, Generic[A]):
             return account.baseline
         return None if session_id is None else self._closed.get(session_id) or self._saved.get(session_id)
 
+    def rename(self, session_id: str | None, new_id: str | None) -> None:
+        """Move a session's account, if it has one, to the id that the harness has now given it."""
+        if new_id not in self.accounts and (account := self.accounts.pop(session_id, None)):
+            account.session_id = new_id
+            self.accounts[new_id] = account
+
     def retire(self, session_id: str | None) -> InvocationUsage | None:
         """Let go of a session that the harness has closed. Its baseline is kept while it is among the latest."""
         account = self.accounts.pop(session_id, None)
         if account is None:
             return None
-        record = account.end(Outcome.UNFINISHED) if account.is_open else None
+        record = account.close()
         if session_id is not None:
             self._saved.pop(session_id, None)
             self._closed.put(session_id, account.baseline)
         return record
+
+    def note_gap(self) -> None:
+        """Say that messages were lost. They may have been any session's, even that of one not seen yet."""
+        self._has_had_gap = True
+        self._gap_awaits_a_session = True
+        for account in self.accounts.values():
+            account.note_gap()
+        for baselines in (self._saved, self._closed):
+            for name, baseline in baselines.items():
+                if baseline.doubted != FIGURES:
+                    baselines[name] = baseline.model_copy(update={"behind": FIGURES, "doubted": FIGURES})
 
     def _forget(self, session_id: str) -> InvocationUsage | None:
         """Let go of a session and of its baseline."""
@@ -114,15 +140,11 @@ class Reader(ABC, Generic[A]):
         self._closed.pop(session_id, None)
         return record
 
-    def _miss(self) -> None:
-        """A message was unreadable. It may have held any session's total, even that of one not seen yet."""
-        self._missed = True
-        for account in self.accounts.values():
-            account.miss()
-
     def _baselines(self) -> dict[str, Baseline]:
+        # A log's word holds for the process that starts next, and not for the one after it.
+        saved = {name: baseline.model_copy(update={"proven": False}) for name, baseline in self._saved.items()}
         live = {name: account.baseline for name, account in self.accounts.items() if name is not None}
-        return {**self._saved, **self._closed, **live}
+        return {**saved, **self._closed, **live}
 
 
 @dataclass(frozen=True)

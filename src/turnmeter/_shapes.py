@@ -3,16 +3,23 @@
 import dataclasses
 import re
 import reprlib
+import sys
 from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
 from ._usage import LARGEST, UsageError, camel
 
+T = TypeVar("T")
 Fields = Mapping[str, Any]
+
+_LARGEST_FLOAT = sys.float_info.max
+_LARGEST_WHOLE_FLOAT = 2**53
 
 # The names that tell one convention for counting from another. An adapter refuses those that it does not read,
 # because the names that conventions share, such as input_tokens, mean different things in each.
@@ -67,25 +74,63 @@ def items(value: object) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
+def as_cost(value: object) -> float | None:
+    """`value` as an amount of money, or `None` if it is not one."""
+    if isinstance(value, (float, int)) and 0.0 <= value <= _LARGEST_FLOAT and type(value) is not bool:
+        return value + 0.0  # a float, and not -0.0
+    if isinstance(value, Decimal) and value.is_finite():
+        return as_cost(float(value))
+    return None
+
+
+def as_seconds(milliseconds: object) -> float | None:
+    """A number of milliseconds in seconds, or `None` if it is not one."""
+    amount = as_cost(milliseconds)
+    return None if amount is None else amount / 1000
+
+
+def as_time(value: object, *, per_second: int = 1000) -> datetime | None:
+    """An ISO 8601 time with its zone, or a number of ticks since 1970, in UTC. Anything else is `None`."""
+    try:
+        if isinstance(value, str):
+            moment = datetime.fromisoformat(value)
+            return moment.astimezone(UTC) if moment.tzinfo else None
+        if isinstance(value, (int, float)) and value > 1:
+            return datetime.fromtimestamp(value / per_second, UTC)
+    except (ValueError, OverflowError, OSError):
+        pass
+    return None
+
+
 @lru_cache
 def version_numbers(version: str | None) -> tuple[int, ...]:
     """Up to three numbers by which versions compare, and none if the version is not known."""
     return tuple(map(int, re.findall(r"\d{1,9}", version or "")[:3]))
 
 
-def counts_in(raw: Fields, names: tuple[str, ...], required: int = 0) -> list[Any]:
+def read_counts(raw: Fields, names: tuple[str, ...], required: int = 0) -> list[Any]:
     """The token counts under `names`. Those after the first `required` may be null or left out, and are then `None`."""
-    values: list[Any] = []
+    counts: list[Any] = []
     for name in names:
         value = raw.get(name)
-        if (type(value) is int and 0 <= value <= LARGEST) or (value is None and len(values) >= required):
-            values.append(value)
+        if (type(value) is int and 0 <= value <= LARGEST) or (value is None and len(counts) >= required):
+            counts.append(value)
+        elif type(value) is float and value.is_integer() and 0 <= value <= _LARGEST_WHOLE_FLOAT:
+            counts.append(int(value))  # as a gateway or a queue may rewrite it
         elif name not in raw:
             raise UsageError(f"{name} is missing from {reprlib.repr([*raw])}")
         else:
             shown = "so large a number" if type(value) is int and value.bit_length() > 128 else reprlib.repr(value)
             raise UsageError(f"{name} must be an integer from 0 to 2**63 - 1, not {shown}")
-    return values
+    return counts
+
+
+def readable(normalize: Callable[[Any], T], usage: object) -> T | None:
+    """What `normalize` makes of `usage`, or `None` where it raises `UsageError`."""
+    try:
+        return normalize(usage)
+    except UsageError:
+        return None
 
 
 def details(raw: Fields, name: str) -> Fields:

@@ -1,8 +1,8 @@
 """Token counts in one disjoint shape, and their arithmetic."""
 
+import operator
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Annotated, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
@@ -19,6 +19,7 @@ class UsageError(ValueError):
 
 
 def camel(name: str) -> str:
+    """A snake_case name in camelCase."""
     # Not pydantic's to_camel, which spells write_ephemeral_5m with a capital M.
     return re.sub(r"_(.)", lambda match: match[1].upper(), name)
 
@@ -74,8 +75,8 @@ class TokenUsage(Value):
         reasoning: int | None = None,
     ) -> "TokenUsage":
         """Convert counts whose `input` includes the cache."""
-        token_usage(input, output, cache_read, cache_write, reasoning)  # only counts may be subtracted
-        return inclusive_counts(input, output, cache_read, cache_write, reasoning).usage()
+        disjoint_tokens(input, output, cache_read, cache_write, reasoning)  # only counts may be subtracted
+        return inclusive_tokens(input, output, cache_read, cache_write, reasoning)
 
     @property
     def total_input(self) -> int:
@@ -91,7 +92,7 @@ class TokenUsage(Value):
     def __add__(self, other: "TokenUsage") -> "TokenUsage":
         if not isinstance(other, TokenUsage):
             return NotImplemented
-        return Counts.of(self).plus(Counts.of(other)).usage()
+        return sum_tokens((self, other))
 
 
 def add_token_usage(a: TokenUsage | None, b: TokenUsage | None) -> TokenUsage | None:
@@ -104,96 +105,32 @@ def add_token_usage(a: TokenUsage | None, b: TokenUsage | None) -> TokenUsage | 
 _validate = TypeAdapter(TokenUsage).validator.validate_python
 
 
-def token_usage(
+def disjoint_tokens(
     input: object,
     output: object,
-    read: object,
-    write: object,
-    reasoning: object,
+    read: object = None,
+    write: object = None,
+    reasoning: object = None,
     write_5m: object = None,
     write_1h: object = None,
 ) -> TokenUsage:
-    """Validate disjoint counts as a source reports them. There is a cache only if it reports a cache count."""
+    """Tokens from counts whose `input` leaves the cache out. There is a cache only if a cache count is reported."""
     cache = None
     if read is not None or write is not None or write_5m or write_1h:
-        read, write = 0 if read is None else read, 0 if write is None else write
-        cache = {"read": read, "write": write, "writeEphemeral5m": write_5m, "writeEphemeral1h": write_1h}
+        cache = {
+            "read": 0 if read is None else read,
+            "write": 0 if write is None else write,
+            "writeEphemeral5m": write_5m,
+            "writeEphemeral1h": write_1h,
+        }
     try:
-        usage: TokenUsage = _validate({"input": input, "output": output, "reasoning": reasoning, "cache": cache})
+        tokens: TokenUsage = _validate({"input": input, "output": output, "reasoning": reasoning, "cache": cache})
     except ValidationError as error:
         raise UsageError(describe(error)) from None
-    return usage
+    return tokens
 
 
-@dataclass(slots=True)
-class Counts:
-    """A `TokenUsage` without its checks, for the arithmetic between reading a message and making a record.
-
-    It is shared and never changed, but not frozen, which would make it slower to build.
-    """
-
-    input: int
-    read: int
-    write: int
-    output: int
-    reasoning: int | None
-    write_5m: int | None
-    write_1h: int | None
-    has_cache: bool
-
-    @staticmethod
-    def of(usage: TokenUsage) -> "Counts":
-        cache = usage.cache
-        if cache is None:
-            return Counts(usage.input, 0, 0, usage.output, usage.reasoning, None, None, False)
-        write_5m, write_1h = cache.write_ephemeral_5m, cache.write_ephemeral_1h
-        return Counts(usage.input, cache.read, cache.write, usage.output, usage.reasoning, write_5m, write_1h, True)
-
-    @property
-    def disjoint(self) -> tuple[int, int, int, int]:
-        return self.input, self.read, self.write, self.output
-
-    @property
-    def total(self) -> int:
-        return self.input + self.read + self.write + self.output
-
-    def plus(self, other: "Counts") -> "Counts":
-        return Counts(
-            self.input + other.input,
-            self.read + other.read,
-            self.write + other.write,
-            self.output + other.output,
-            self.reasoning if other.reasoning is None else (self.reasoning or 0) + other.reasoning,
-            self.write_5m if other.write_5m is None else (self.write_5m or 0) + other.write_5m,
-            self.write_1h if other.write_1h is None else (self.write_1h or 0) + other.write_1h,
-            self.has_cache or other.has_cache,
-        )
-
-    def covers(self, other: "Counts") -> bool:
-        """Whether none of the disjoint counts is below the other's."""
-        return (
-            self.input >= other.input
-            and self.read >= other.read
-            and self.write >= other.write
-            and self.output >= other.output
-        )
-
-    def usage(self) -> TokenUsage:
-        read, write = (self.read, self.write) if self.has_cache else (None, None)
-        return token_usage(self.input, self.output, read, write, self.reasoning, self.write_5m, self.write_1h)
-
-
-NO_TOKENS = Counts(0, 0, 0, 0, None, None, None, False)
-
-
-def add_counts(parts: Collection[Counts]) -> Counts:
-    total = NO_TOKENS
-    for part in parts:
-        total = part if total is NO_TOKENS else total.plus(part)
-    return total
-
-
-def disjoint_counts(
+def inclusive_tokens(
     input: int,
     output: int,
     read: int | None = None,
@@ -201,25 +138,49 @@ def disjoint_counts(
     reasoning: int | None = None,
     write_5m: int | None = None,
     write_1h: int | None = None,
-) -> Counts:
-    """What `token_usage` would give, from values that are known to be counts."""
-    has_cache = read is not None or write is not None
-    counts = Counts(input, read or 0, write or 0, output, reasoning, write_5m, write_1h, has_cache)
-    if not (reasoning or 0) <= output <= LARGEST or (write_5m or 0) + (write_1h or 0) > (write or 0):
-        counts.usage()  # raises, with the model's own words
-    return counts
-
-
-def uncached(input: int, cached: int) -> int:
-    """What is left of an input that includes `cached` tokens."""
+) -> TokenUsage:
+    """Tokens from counts, as `read_counts` gives them, whose `input` includes the cache."""
+    cached = (read or 0) + (write or 0)
     if cached > input:
         raise UsageError(f"cached input ({cached}) exceeds the input that includes it ({input})")
-    return input - cached
+    return disjoint_tokens(input - cached, output, read, write, reasoning, write_5m, write_1h)
 
 
-def inclusive_counts(input: int, output: int, read: int | None, write: int | None, reasoning: int | None) -> Counts:
-    """Counts of a source whose input includes the cache."""
-    return disjoint_counts(uncached(input, (read or 0) + (write or 0)), output, read, write, reasoning)
+NO_TOKENS = TokenUsage(input=0, output=0)
+NO_CACHE = CacheUsage()
+
+
+def sum_tokens(parts: Collection[TokenUsage]) -> TokenUsage:
+    """The sum of any number of usages. An optional count is absent only if it is absent from them all."""
+    if len(parts) == 1:
+        (only,) = parts
+        return only
+    input = output = 0
+    read = write = reasoning = write_5m = write_1h = None
+    for part in parts:
+        input += part.input
+        output += part.output
+        if part.reasoning is not None:
+            reasoning = (reasoning or 0) + part.reasoning
+        if cache := part.cache:
+            read = (read or 0) + cache.read
+            write = (write or 0) + cache.write
+            if cache.write_ephemeral_5m is not None:
+                write_5m = (write_5m or 0) + cache.write_ephemeral_5m
+            if cache.write_ephemeral_1h is not None:
+                write_1h = (write_1h or 0) + cache.write_ephemeral_1h
+    return disjoint_tokens(input, output, read, write, reasoning, write_5m, write_1h)
+
+
+def four_counts(tokens: TokenUsage) -> tuple[int, int, int, int]:
+    """Input, cache read, cache write and output: what must be equal for two usages to be the same spend."""
+    cache = tokens.cache or NO_CACHE
+    return tokens.input, cache.read, cache.write, tokens.output
+
+
+def covers(tokens: TokenUsage, other: TokenUsage) -> bool:
+    """Whether none of the four disjoint counts is below the other's."""
+    return all(map(operator.ge, four_counts(tokens), four_counts(other)))
 
 
 def describe(error: ValidationError) -> str:

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from ._extras import needs_extra
 from ._invocation import InvocationUsage
 from ._meter import Meter, MeterState
 from ._registry import get_adapter, normalize
-from ._usage import TokenUsage, UsageError, token_usage
+from ._usage import TokenUsage, UsageError, disjoint_tokens, four_counts
 
 with needs_extra("testing"):
     from hypothesis import strategies as st
@@ -18,6 +19,7 @@ with needs_extra("testing"):
 __all__ = ["check_adapter", "running_totals", "token_usages"]
 
 _NOT_COUNTS = (True, "7", [7], math.nan, -7, 2**63)
+_BROKEN_LINE = '{"cut'
 _NOT_COSTS = (None, True, "0.1", [0.1], math.nan, math.inf, -0.1)
 
 
@@ -28,11 +30,11 @@ def token_usages(draw: st.DrawFn, *, max_count: int = 10**9) -> TokenUsage:
     input, output = draw(counts), draw(counts)
     reasoning = draw(st.none() | st.integers(0, output))
     if draw(st.booleans()):
-        return token_usage(input, output, None, None, reasoning)
+        return disjoint_tokens(input, output, None, None, reasoning)
     write = draw(counts)
     write_5m = draw(st.none() | st.integers(0, write))
     write_1h = draw(st.none() | st.integers(0, write - (write_5m or 0)))
-    return token_usage(input, output, draw(counts), write, reasoning, write_5m, write_1h)
+    return disjoint_tokens(input, output, draw(counts), write, reasoning, write_5m, write_1h)
 
 
 @st.composite
@@ -129,6 +131,7 @@ def _check_stream(name: str, stream: Sequence[Mapping[str, Any]]) -> None:
     _require(replay(twice)[0] == records, "a message delivered twice changes the records")
     unknown = (each for message in stream for each in ({"unheard_of": 7}, {**message, "unheard_of": 7}))
     _require(replay(unknown)[0] == records, "an unknown message or field changes the records")
+    _check_lost_lines(name, stream, records)
     _require(MeterState.model_validate_json(state.model_dump_json()) == state, "the state does not survive JSON")
     for record in records:
         _require(record.harness == name, f"{record!r} names another harness")
@@ -138,3 +141,21 @@ def _check_stream(name: str, stream: Sequence[Mapping[str, Any]]) -> None:
             not tokens or sum(tokens[1:], tokens[0]) == record.tokens, f"the rows' tokens do not sum to {record!r}"
         )
         _require(not costs or abs(sum(costs) - (record.cost or 0)) < 1e-9, f"the rows' costs do not sum to {record!r}")
+
+
+def _check_lost_lines(name: str, stream: Sequence[Mapping[str, Any]], sound: list[InvocationUsage]) -> None:
+    """With any one line broken, a figure that has no caveat must be one that the sound stream gives."""
+    tokens = [four_counts(record.tokens) for record in sound if record.tokens]
+    costs = [record.cost for record in sound]
+    logger = logging.getLogger("turnmeter")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        for lost in range(len(stream)):
+            for record in Meter(name, resumed=False).read([*stream[:lost], _BROKEN_LINE, *stream[lost + 1 :]]):
+                breach = f"with line {lost + 1} lost, {record!r} is wrong and has no caveat"
+                if record.tokens and not record.tokens_caveat:
+                    _require(four_counts(record.tokens) in tokens, breach)
+                if record.cost is not None and not record.cost_caveat:
+                    _require(record.cost in costs, breach)
+    finally:
+        logger.disabled = was_disabled

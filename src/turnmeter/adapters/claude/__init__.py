@@ -1,6 +1,7 @@
 """Claude Code: `--output-format stream-json` and `json`, and the messages of `claude-agent-sdk`."""
 
-from ..._reader import Adapter
+from turnmeter import Adapter
+
 from ._reader import ClaudeReader
 from ._usage import normalize
 

@@ -5,44 +5,62 @@ from collections.abc import Mapping
 
 from typing_extensions import override
 
-from ..._cumulative import Baseline
-from ..._invocation import Caveat, InvocationUsage
-from ..._reader import Reader, Recent
-from ..._shapes import Fields, fields, text
+from turnmeter import InvocationUsage, Outcome, Reader
+from turnmeter.kit import Baseline, Fields, fields, text
+
 from ._session import Session
 
-_SYSTEM = ("init", "api_retry", "compact_boundary", "task_started", "task_notification", "background_tasks_changed")
+_KINDS = ("assistant", "result", "conversation_reset", "control_response")
+_TASKS = ("task_started", "task_updated", "task_notification", "background_tasks_changed")
+_SYSTEM = ("init", "api_retry", "compact_boundary", *_TASKS)
 
 
 class ClaudeReader(Reader[Session]):
     noise = re.compile(
-        r'\{"type": ?"(?:stream_event", ?"event": ?\{"type": ?"content_block_|user"|command_lifecycle"'
-        r'|system", ?"subtype": ?"(?:session_state_changed|status|task_progress|task_updated|thinking_tokens)")'
+        r"""\{"type":\ ?"(?:
+            stream_event",\ ?"event":\ ?\{"type":\ ?"content_block_
+            | user" | command_lifecycle"
+            | system",\ ?"subtype":\ ?"(?:session_state_changed|status|task_progress|thinking_tokens)"
+        )""",
+        re.VERBOSE,
     )
 
     def __init__(self, harness: str, resumed: bool | None, saved: Mapping[str, Baseline]) -> None:
         super().__init__(harness, resumed, saved)
         self.current: str | None = None  # a process runs one session at a time
-        self.sources = [*saved.values()][-100:]  # each is tried for a session that has no baseline of its own
-        self.resetting: Session | None = None
+        self.saved_ids = set(saved)
+        self.fork_sources = [*saved.values()][-100:]  # a fork inherits the totals of a session that it does not name
         self.probe: Fields | None = None
-        self.seen: Recent[tuple[str | None, str]] = Recent()
 
     @staticmethod
     @override
     def recognizes(message: Fields) -> bool:
         kind = message.get("type")
-        if kind in ("system", "assistant", "conversation_reset"):
-            return "session_id" in message
-        return kind == "control_response" or (kind == "result" and "total_cost_usd" in message)
+        if kind == "system" and message.get("subtype") == "init":
+            return "claude_code_version" in message
+        if kind == "assistant":
+            return "cache_creation_input_tokens" in fields(fields(message.get("message")).get("usage"))
+        if kind == "control_response":
+            return "total_cost_usd" in _probed_totals(message)
+        return kind == "conversation_reset" or (kind == "result" and "total_cost_usd" in message)
 
     @override
     def new_account(self, session_id: str | None) -> Session:
-        return Session(self.harness, session_id, () if session_id in self._saved else self.sources)
+        sources = [] if session_id in self.saved_ids else self.fork_sources
+        previous = self.accounts.get(self.current)
+        if previous and previous.version.clear_keeps_totals:  # 2.1.178 shows a `/clear` only by the new id
+            sources = [previous.baseline, *sources]
+        return Session(self.harness, session_id, sources)
 
     @override
     def implied_session(self) -> str | None:
         return self.current
+
+    @override
+    def abandon(self, session_id: str | None, outcome: Outcome) -> InvocationUsage | None:
+        if self.account(session_id).take_reported_error():  # the SDK's `query()` yields that result, and then raises
+            return None
+        return super().abandon(session_id, outcome)
 
     @override
     def unwrap(self, message: object, session_id: str | None) -> Fields:
@@ -61,59 +79,56 @@ class ClaudeReader(Reader[Session]):
 
     @override
     def read(self, message: Fields, session_id: str | None) -> InvocationUsage | None:
-        kind = message.get("type")
-        if kind == "system" and message.get("subtype") in _SYSTEM:
-            kind = message["subtype"]
-        elif kind == "stream_event" and fields(message.get("event")).get("type") == "message_delta":
-            kind = "message_delta"
-        elif kind == "control_response":  # the answer to `get_usage` names no session, and may precede its `init`
-            answer = fields(fields(message.get("response")).get("response"))
-            self.probe = fields(answer.get("session")) or self.probe
+        kind = _kind(message)
+        if kind == "control_response":  # the answer to `get_usage` names no session, and may precede its `init`
+            self.probe = _probed_totals(message) or self.probe
             return None
-        elif kind not in ("assistant", "result", "conversation_reset"):
+        if kind is None:
             return None
-
         session_id = text(message.get("session_id")) or session_id or self.current
-        if uuid := text(message.get("uuid")):
-            if (session_id, uuid) in self.seen:
-                return None
-            self.seen.put((session_id, uuid), None)
+        uuid = text(message.get("uuid"))
+        if uuid and self.is_repeat((session_id, uuid)):
+            return None
         session = self._session(session_id)
         match kind:
             case "assistant":
-                session.assistant(message)
+                session.on_assistant(message)
             case "init":
-                return session.init(message)
+                return session.on_init(message)
             case "result":
-                if session is self.resetting:
-                    self.resetting = None
-                return session.result(message)
+                return session.on_result(message)
             case "message_delta":
-                session.message_delta(fields(message["event"]))
-            case "task_started":
-                session.task_runs(message)
-            case "background_tasks_changed":
-                session.tasks_changed(message)
-            case "task_notification":
-                session.task_ended(message)
+                session.on_message_delta(fields(message["event"]))
             case "compact_boundary":
-                session.turn.side_work = True
-            case "api_retry" if message.get("error_status") is None:
-                session.note(Caveat.APPROXIMATE)  # the connection dropped, and the CLI estimates that response
+                session.on_compaction()
+            case "api_retry":
+                session.on_retry(message)
             case "conversation_reset":
-                session.reset()
-                session.turn.was_reset, self.resetting = True, session
+                session.on_reset()
+            case _:
+                session.on_task(message)
         return None
 
     def _session(self, session_id: str | None) -> Session:
-        self.current = session_id
-        if self.resetting and session_id not in self.accounts:
-            # A reset carries the old session id, and the next message the new one.
-            moved, self.resetting = self.resetting, None
-            self.accounts.pop(moved.session_id, None)
-            self.accounts[session_id], moved.session_id = moved, session_id
+        previous = self.accounts.get(self.current)
+        if previous and previous.is_resetting:  # a reset carries the old session id, and the next message the new one
+            self.rename(self.current, session_id)
         session = self.account(session_id)
+        self.current = session_id
         if self.probe:
-            session.probe(self.probe)
+            session.on_probe(self.probe)
             self.probe = None
         return session
+
+
+def _kind(message: Fields) -> str | None:
+    kind = text(message.get("type"))
+    if kind == "system":
+        return message["subtype"] if message.get("subtype") in _SYSTEM else None
+    if kind == "stream_event":
+        return "message_delta" if fields(message.get("event")).get("type") == "message_delta" else None
+    return kind if kind in _KINDS else None
+
+
+def _probed_totals(message: Fields) -> Fields:
+    return fields(fields(fields(message.get("response")).get("response")).get("session"))

@@ -1,47 +1,67 @@
 """Claude Code's two shapes of usage: the API's own, and the rows of `modelUsage`."""
 
-from dataclasses import replace
+import re
 
-from ..._cumulative import NO_MODEL, as_cost
-from ..._shapes import counts_in, fields, text
-from ..._usage import Counts, TokenUsage, UsageError, disjoint_counts
-from ..anthropic import top_level
+from turnmeter import CacheUsage, TokenUsage
+from turnmeter.apis.anthropic import top_level
+from turnmeter.kit import Fields, as_cost, disjoint_tokens, fields, read_counts, readable, text
+
+NOTHING = disjoint_tokens(0, 0, 0, 0)
 
 _ROW = (
     *("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"),
-    *("thinkingTokens", "cacheCreationEphemeral5mInputTokens", "cacheCreationEphemeral1hInputTokens"),  # not in 2.1.81
+    *("thinkingTokens", "cacheCreationEphemeral5mInputTokens", "cacheCreationEphemeral1hInputTokens"),
 )
+_CLAUDE_MODEL = re.compile("claude-.*(opus|sonnet|haiku)")
 
 
 def normalize(usage: object) -> TokenUsage:
     raw = fields(usage)
-    return (disjoint_counts(*counts_in(raw, _ROW, 4)) if "cacheCreationInputTokens" in raw else _api(usage)).usage()
+    return _row(raw) if "cacheCreationInputTokens" in raw else _api(usage)
 
 
-def _api(usage: object) -> Counts:
-    counts = top_level(usage)
-    return counts if counts.has_cache else replace(counts, has_cache=True)
+def _api(usage: object) -> TokenUsage:
+    tokens = top_level(usage)
+    return tokens if tokens.cache else tokens.model_copy(update={"cache": CacheUsage()})
 
 
-def main_loop(usage: object) -> Counts | None:
+def _row(row: Fields) -> TokenUsage:
+    return disjoint_tokens(*read_counts(row, _ROW, 4))
+
+
+def api_tokens(usage: object) -> TokenUsage | None:
     """A result's or an assistant message's `usage`, or `None` if it is unreadable."""
-    try:
-        return _api(usage)
-    except UsageError:
-        return None
+    return readable(_api, usage)
 
 
-def by_model(rows: object) -> tuple[dict[str, Counts] | None, dict[str, float] | None]:
+def service_tier(usage: object) -> str | None:
+    raw = fields(usage)
+    return "fast" if raw.get("speed") == "fast" else text(raw.get("service_tier"))
+
+
+def by_model(rows: object) -> tuple[dict[str, TokenUsage] | None, dict[str, float] | None]:
     """The tokens and the costs of `modelUsage`. Either is `None` if it is unreadable in any row."""
     if not isinstance(rows, dict):
         return None, None
     tokens, costs = {}, {}
     for name, row in rows.items():
-        model, row = text(name) or NO_MODEL, fields(row)
-        if (cost := as_cost(row.get("costUSD"))) is not None:
+        model = text(name) or ""
+        if counts := readable(_row, fields(row)):
+            tokens[model] = counts
+        if (cost := as_cost(fields(row).get("costUSD"))) is not None:
             costs[model] = cost
-        try:
-            tokens[model] = disjoint_counts(*counts_in(row, _ROW, 4))
-        except UsageError:
-            continue
     return tokens if len(tokens) == len(rows) else None, costs if len(costs) == len(rows) else None
+
+
+def has_guessed_price(model: str, row: object) -> bool:
+    """The CLI prices a model that it does not know as one that it does. Before 2.1.251 it does not say so."""
+    basis = fields(row).get("costBasis")
+    return basis == "unknown" or (basis is None and not _CLAUDE_MODEL.search(model))
+
+
+def is_same_model(answered: str, priced: str) -> bool:
+    """A row's key may be an alias or a cloud's id for the model that answered, and may end in `[1m]`."""
+    if answered == priced:
+        return True
+    priced = priced.removesuffix("[1m]").replace("@", "-")
+    return answered in priced or priced in answered

@@ -1,6 +1,7 @@
 """Codex: the app-server protocol, `codex exec --json`, and the objects of `openai-codex`."""
 
-from ..._reader import Adapter
+from turnmeter import Adapter
+
 from ._reader import CodexReader
 from ._usage import normalize
 

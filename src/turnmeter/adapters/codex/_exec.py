@@ -1,31 +1,65 @@
-"""`codex exec --json`, which prints the thread's total, across processes, when a turn completes."""
+"""`codex exec --json`, which prints the thread's total, across processes, when a turn completes.
 
-from ..._invocation import Caveat, InvocationUsage, Outcome
-from ..._shapes import Fields, fields, text
+Nothing else in this format shows usage, so a saved baseline has no witness and is trusted.
+"""
+
+from turnmeter import Caveat, InvocationUsage, Outcome, Reader
+from turnmeter.kit import Fields, fields, text
+
 from ._thread import Thread
-from ._usage import readable
+from ._usage import normalize
+
+EVENTS = ("thread.started", "turn.started", "turn.completed", "turn.failed", "item.started", "item.completed")
 
 
-def read_event(thread: Thread, event: Fields) -> InvocationUsage | None:
-    match event["type"]:
-        case "turn.started":
-            thread.begin()
-        case "item.started" | "item.completed" if fields(event.get("item")).get("type") == "collab_tool_call":
-            thread.lack()  # subagents are left out
-        case "error":
-            thread.error(event)
-        case "turn.completed":
-            total = readable(event.get("usage"))
-            if total is None and event.get("usage") is not None:
-                thread.note(Caveat.INVALID, "tokens")
-            step = thread.observe_tokens(total)
-            if total is None or step == 0:
-                thread.lack()
-            return thread.end(Outcome.COMPLETED)
-        case "turn.failed":
-            record = thread.end(Outcome.FAILED, cut_short=True)
-            # A context overflow zeroes the total, and only the error's text tells.
-            if "ran out of room" in (text(fields(event.get("error")).get("message")) or ""):
-                thread.start(resumed=False)
-            return record
-    return None
+class Exec:
+    """Follows the runs in one input. Only `thread.started` names the thread."""
+
+    def __init__(self, reader: Reader[Thread]) -> None:
+        self._reader = reader
+        self._current: str | None = None
+
+    def read(self, event: Fields, session_id: str | None) -> InvocationUsage | None:
+        if event["type"] == "thread.started":
+            return self._on_run(event, session_id)
+        thread = self._reader.account(session_id or self._current)
+        match event["type"]:
+            case "turn.started":
+                thread.begin()
+            case "turn.completed" | "turn.failed":
+                return self._on_end(thread, event)
+            case "error" if thread.is_open:
+                thread.on_error(event)
+            case _ if fields(event.get("item")).get("type") == "collab_tool_call":
+                thread.mark_uncounted_work()  # subagents are left out
+        return None
+
+    def _on_run(self, event: Fields, session_id: str | None) -> InvocationUsage | None:
+        earlier = self._reader.accounts.get(session_id or self._current)
+        self._current = text(event.get("thread_id"))
+        if not (earlier and earlier.is_open):
+            return None
+        thread = self._reader.account(session_id or self._current)
+        if thread is not earlier:  # that run was killed, or it still writes to the same pipe
+            thread.note(Caveat.APPROXIMATE, "tokens")
+        return earlier.close()
+
+    def _on_end(self, thread: Thread, event: Fields) -> InvocationUsage | None:
+        is_known = self._reader.is_repeat((thread.session_id, repr(event.get("usage"))))  # these have no id
+        if not thread.is_open:
+            if is_known:
+                return None
+            thread.note(Caveat.APPROXIMATE, "tokens")  # its start was missed, or it is another run's
+        if event["type"] == "turn.failed":
+            return _on_failure(thread, fields(event.get("error")))
+        total = thread.read_tokens(normalize, event.get("usage"))
+        thread.note_answer()  # where the provider sends no usage, Codex prints zeros or the old total
+        thread.observe_tokens(total)
+        return thread.end(Outcome.COMPLETED)
+
+
+def _on_failure(thread: Thread, error: Fields) -> InvocationUsage:
+    record = thread.end(Outcome.FAILED, cut_short=True)
+    if "ran out of room" in (text(error.get("message")) or ""):  # an overflow zeroes the total, and only this tells
+        thread.start(resumed=False)
+    return record

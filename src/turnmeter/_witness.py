@@ -1,0 +1,61 @@
+"""A witness is what other messages showed of a step in a running total. It can prove, refute or complete the step."""
+
+from collections.abc import Mapping
+
+from ._usage import NO_CACHE, TokenUsage, disjoint_tokens, four_counts, sum_tokens
+
+ByModel = Mapping[str, TokenUsage]
+
+
+def proves(witness: TokenUsage, before: ByModel | None, steps: ByModel | None) -> bool:
+    """Whether the witness is the whole step, or the step of a model that had a total before.
+
+    A model that had none proves nothing: the other rows could be all of an earlier conversation.
+    """
+    if before is None or steps is None:
+        return False
+    counts = four_counts(witness)
+    if len(steps) > 1 and any(counts) and any(four_counts(steps[model]) == counts for model in before):
+        return True
+    return four_counts(sum_tokens(steps.values())) == counts
+
+
+def matches_a_row(witness: TokenUsage, steps: ByModel) -> bool:
+    return any(four_counts(step) == four_counts(witness) for step in steps.values())
+
+
+def lacks_durations(tokens: TokenUsage) -> bool:
+    cache = tokens.cache or NO_CACHE
+    return cache.write > 0 and cache.write_ephemeral_5m is None and cache.write_ephemeral_1h is None
+
+
+def with_subsets_of(witness: TokenUsage, steps: ByModel) -> ByModel:
+    """The steps with the reasoning and the cache durations that they lack, if one of them is just the witness."""
+    moved = [model for model, step in steps.items() if step.total]
+    if len(moved) != 1:
+        return steps
+    step = steps[moved[0]]
+    if (step.reasoning is not None and not lacks_durations(step)) or four_counts(step) != four_counts(witness):
+        return steps
+    reasoning = witness.reasoning if step.reasoning is None else step.reasoning
+    return {moved[0]: _with(step, reasoning, witness if lacks_durations(step) else step)}
+
+
+def with_durations_of(requests: ByModel, steps: ByModel) -> ByModel:
+    """The steps with the cache durations of their requests, if those show every write that lacks them."""
+    completed = dict(steps)
+    for model, step in steps.items():
+        if lacks_durations(step):
+            shown = requests.get(model)
+            if shown is None or four_counts(shown)[2] != four_counts(step)[2]:
+                return steps
+            completed[model] = _with(step, step.reasoning, shown)
+    return completed
+
+
+def _with(tokens: TokenUsage, reasoning: int | None, durations: TokenUsage) -> TokenUsage:
+    if tokens.cache is None:
+        return disjoint_tokens(tokens.input, tokens.output, reasoning=reasoning)
+    input, read, write, output = four_counts(tokens)
+    timed = durations.cache or NO_CACHE
+    return disjoint_tokens(input, output, read, write, reasoning, timed.write_ephemeral_5m, timed.write_ephemeral_1h)

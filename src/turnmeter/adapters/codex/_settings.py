@@ -1,0 +1,62 @@
+"""The model and the tier of each thread. No turn or usage event names either.
+
+The response to `thread/start` has both, and `turn/start` can change them with no echo on a plain connection. So they
+are known only from both sides of the wire, or from the `thread/settings/updated` of an experimental connection.
+"""
+
+from typing import NamedTuple
+
+from turnmeter.kit import Fields, Recent, fields, text
+
+CLIENT_METHODS = ("thread/start", "thread/resume", "thread/fork", "turn/start")
+
+
+class Settings(NamedTuple):
+    model: str | None = None
+    tier: str | None = None
+
+
+class _Override(NamedTuple):
+    request_id: object
+    model: str | None
+    tiers: dict[str, str | None]
+
+
+class ThreadSettings:
+    def __init__(self) -> None:
+        self._hears_client = False
+        self._current: Recent[str | None, Settings] = Recent()
+        self._overrides: Recent[str | None, _Override] = Recent()  # asked for, until their turn starts
+
+    def on_request(self, method: str, request_id: object, params: Fields) -> None:
+        self._hears_client = True
+        if method == "turn/start":
+            mode = fields(fields(params.get("collaborationMode")).get("settings"))
+            model = text(mode.get("model")) or text(params.get("model"))
+            tiers = {name: text(params[name]) for name in ("serviceTier", "serviceTierForTurn") if name in params}
+            self._overrides.put(text(params.get("threadId")), _Override(request_id, model, tiers))
+
+    def on_response(self, response: Fields) -> None:
+        result = fields(response.get("result"))
+        if self._hears_client and "model" in result:
+            self.on_update(text(fields(result.get("thread")).get("id")), result)
+        elif "error" in response:
+            for thread_id, override in [*self._overrides.items()]:
+                if override.request_id == response.get("id"):
+                    del self._overrides[thread_id]
+
+    def on_update(self, thread_id: str | None, settings: Fields) -> None:
+        self._current.put(thread_id, Settings(text(settings.get("model")), text(settings.get("serviceTier"))))
+
+    def forget_all(self) -> None:
+        """After a lost message, which may have changed any of them."""
+        self._current.clear()
+
+    def for_turn(self, thread_id: str | None) -> Settings:
+        settings = self._current.get(thread_id) or Settings()
+        override = self._overrides.pop(thread_id, None)
+        if override is None:
+            return settings
+        settings = Settings(override.model or settings.model, override.tiers.get("serviceTier", settings.tier))
+        self._current.put(thread_id, settings)
+        return Settings(settings.model, override.tiers.get("serviceTierForTurn") or settings.tier)

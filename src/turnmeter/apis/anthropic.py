@@ -1,0 +1,65 @@
+"""The Anthropic Messages API, whose counts are disjoint already."""
+
+from turnmeter import Adapter, TokenUsage, UsageError
+from turnmeter.kit import Fields, convention, details, disjoint_tokens, fields, items, read_counts, sum_tokens
+
+__all__: list[str] = []
+
+_usage_fields = convention("cache_read_input_tokens", "cache_creation_input_tokens")
+_NAMES = (
+    *("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),
+    *("thinking_tokens", "ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens"),
+)
+
+
+def top_level(usage: object) -> TokenUsage:
+    """The counts outside `iterations`."""
+    raw = _usage_fields(usage)
+    flat = {**raw, **details(raw, "cache_creation"), **details(raw, "output_tokens_details")}
+    try:
+        tokens = disjoint_tokens(*map(flat.get, _NAMES))
+    except UsageError:  # read again, to take whole floats and to name the API's own field
+        tokens = disjoint_tokens(*read_counts(flat, _NAMES, 2))
+    if "total_tokens" in raw:
+        _check_total(raw, tokens)
+    return tokens
+
+
+def _check_total(raw: Fields, tokens: TokenUsage) -> None:
+    """Anthropic sends no total. Others do, with its names and the cache inside input."""
+    (total,) = read_counts(raw, ("total_tokens",))
+    if "cache_read_input_tokens" not in raw:
+        raise UsageError(f"total_tokens={total} belongs to the usage of another harness or API")
+    if total not in (None, tokens.total):
+        raise UsageError(f"total_tokens={total} is not the sum of input_tokens, output_tokens and the cache's counts")
+
+
+def after_delta(start: object, delta: object) -> Fields:
+    """A stream's `message_delta` usage is cumulative: its non-null fields replace those of `message_start`."""
+    return {**fields(start), **{name: value for name, value in fields(delta).items() if value is not None}}
+
+
+def normalize(usage: object, *, start: object = None) -> TokenUsage:
+    if start is not None:
+        usage = after_delta(start, usage)
+    tokens = top_level(usage)
+    iterations = fields(usage).get("iterations")
+    return sum_tokens([tokens, *_outside_the_top_level(iterations)]) if iterations else tokens
+
+
+def _outside_the_top_level(iterations: object) -> list[TokenUsage]:
+    """Compaction, advisors, and the attempts that a fallback model took over, which are billed if they have output."""
+    entries = [*map(fields, items(iterations))]
+    kinds = [entry.get("type") for entry in entries]
+    billed = []
+    for index, entry in enumerate(entries):
+        if kinds[index] in ("compaction", "advisor_message"):
+            billed.append(top_level(entry))
+        elif kinds[index] == "message" and "fallback_message" in kinds[index:]:
+            declined = top_level(entry)
+            if declined.output:
+                billed.append(declined)
+    return billed
+
+
+ADAPTER = Adapter("anthropic", normalize)

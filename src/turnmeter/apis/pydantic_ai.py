@@ -1,0 +1,29 @@
+"""pydantic-ai's `RequestUsage` and `RunUsage`. Input includes the cache, and an unset count reads as 0."""
+
+import reprlib
+
+from turnmeter import Adapter, TokenUsage, UsageError
+from turnmeter.kit import convention, details, fields, inclusive_tokens, read_counts
+
+__all__: list[str] = []
+
+_NAMES = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+_REASONING = ("reasoning_tokens", "thoughts_tokens", "thinking_tokens")  # `details` keeps each provider's name
+_usage_fields = convention(*_NAMES)
+
+
+def normalize(usage: object) -> TokenUsage | None:
+    raw = {**_usage_fields(usage), **getattr(usage, "__dict__", {})}  # counts beyond its fields are attributes
+    if raw.keys().isdisjoint(_NAMES):
+        raise UsageError(f"input_tokens is missing from {reprlib.repr([*fields(usage)])}")
+    input, output, read, write = read_counts(raw, _NAMES)
+    if not (input or output or read or write):  # the provider sent no usage
+        return None
+    reasoning, write_5m, write_1h = read_counts(
+        raw, ("output_reasoning_tokens", "cache_write_5m_tokens", "cache_write_1h_tokens")
+    )
+    reasoning = reasoning or next(filter(None, read_counts(details(raw, "details"), _REASONING)), None)
+    return inclusive_tokens(input or 0, output or 0, read or None, write or None, reasoning, write_5m, write_1h)
+
+
+ADAPTER = Adapter("pydantic-ai", normalize)

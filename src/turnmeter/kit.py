@@ -1,0 +1,50 @@
+"""What an adapter is written with, beside the names in `turnmeter`. The built-in adapters use nothing else."""
+
+from ._cumulative import Baseline, token_steps
+from ._reader import SessionRequired
+from ._recent import Recent
+from ._request_reader import RequestAccount, RequestReader
+from ._shapes import (
+    Fields,
+    as_cost,
+    as_json,
+    as_seconds,
+    as_time,
+    convention,
+    details,
+    fields,
+    items,
+    read_counts,
+    readable,
+    text,
+    version_numbers,
+)
+from ._usage import camel, covers, disjoint_tokens, four_counts, inclusive_tokens, sum_tokens
+
+__all__ = [
+    "Baseline",
+    "Fields",
+    "Recent",
+    "RequestAccount",
+    "RequestReader",
+    "SessionRequired",
+    "as_cost",
+    "as_json",
+    "as_seconds",
+    "as_time",
+    "camel",
+    "convention",
+    "covers",
+    "details",
+    "disjoint_tokens",
+    "fields",
+    "four_counts",
+    "inclusive_tokens",
+    "items",
+    "read_counts",
+    "readable",
+    "sum_tokens",
+    "text",
+    "token_steps",
+    "version_numbers",
+]
