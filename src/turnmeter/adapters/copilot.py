@@ -1,0 +1,207 @@
+"""GitHub Copilot CLI: session events from the wire or the Python SDK, and `--output-format json`. Observed in 1.0.102.
+
+A prompt runs from a `user.message` to `session.idle`, and each request is an `assistant.usage`. Subagents' events
+have an `agentId`. Compaction and side requests have no `assistant.usage`, and are read from events of their own.
+Copilot's `cost` is a premium-request multiplier and its credits are not dollars, so records have no cost.
+"""
+
+import re
+from collections.abc import Mapping
+
+from typing_extensions import override
+
+from turnmeter import Adapter, Caveat, InvocationUsage, Outcome, TokenUsage, UsageError
+from turnmeter.apis import openai
+from turnmeter.kit import (
+    Baseline,
+    Fields,
+    Recent,
+    RequestReader,
+    SessionRequired,
+    as_time,
+    camel,
+    convention,
+    fields,
+    four_counts,
+    inclusive_tokens,
+    read_counts,
+    readable,
+    text,
+)
+
+__all__: list[str] = []
+
+_SNAKE = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
+_CAMEL = tuple(map(camel, _SNAKE))
+_usage_fields = convention(*_SNAKE)
+_EVENTS = frozenset(
+    {
+        *("user.message", "assistant.usage", "assistant.idle", "session.idle", "session.error", "result"),
+        *("model.call_start", "model.call_failure", "model.model_call_success", "model.model_call_failure"),
+        *("subagent.started", "subagent.completed", "subagent.failed", "system.notification"),
+        *("session.compaction_start", "session.compaction_complete"),
+    }
+)
+
+
+def normalize(usage: object) -> TokenUsage | None:
+    """An `assistant.usage` event's data. Input includes the cache."""
+    raw = _usage_fields(usage)
+    names = _SNAKE if "input_tokens" in raw else _CAMEL
+    if raw.get(names[0]) is None and raw.get(names[1]) is None and "model" in raw:  # the provider sent no usage
+        return None
+    if "total_tokens" in raw or "totalTokens" in raw:
+        raise UsageError("a total belongs to the usage of another harness or API")
+    return inclusive_tokens(*read_counts(raw, names, 2))
+
+
+class CopilotReader(RequestReader):
+    noise = re.compile(
+        r"""\{(?:"jsonrpc":\ ?+"2\.0",\ ?+"method":\ ?+"session\.event",\ ?+
+                "params":\ ?+\{"sessionId":\ ?+"[^"]*+",\ ?+"event":\ ?+\{)?+
+            "type":\ ?+"(?:tool\.|assistant\.(?:message|reasoning|streaming|tool_call|turn))""",
+        re.VERBOSE,
+    )
+
+    def __init__(self, harness: str, resumed: bool | None, saved: Mapping[str, Baseline]) -> None:
+        super().__init__(harness, resumed, saved)
+        self._resting: Recent[str | None, bool] = Recent()  # whether the main agent only waits for subagents
+        self._launchers: Recent[str, str | None] = Recent()  # the invocation that started each subagent
+
+    @staticmethod
+    @override
+    def recognizes(message: Fields) -> bool:
+        is_bare_event = message.get("type") in ("user.message", "session.start") and "data" in message
+        has_result = message.get("type") == "result" and "premiumRequests" in fields(message.get("usage"))
+        return is_bare_event or has_result or message.get("method") == "session.event"
+
+    @override
+    def unwrap(self, message: object, session_id: str | None) -> Fields:
+        if not hasattr(message, "to_dict"):
+            return fields(message)
+        if session_id is None:
+            raise SessionRequired("A SessionEvent")
+        name = getattr(message, "raw_type", None) or getattr(getattr(message, "type", None), "value", None)
+        return fields(message.to_dict()) if name is None or name in _EVENTS else {}
+
+    @override
+    def read(self, message: Fields, session_id: str | None) -> InvocationUsage | None:
+        event = message
+        if message.get("method") == "session.event":
+            params = fields(message.get("params"))
+            event, session_id = fields(params.get("event")), text(params.get("sessionId")) or session_id
+        kind, event_id = text(event.get("type")), text(event.get("id"))
+        if kind not in _EVENTS or (event_id and self.is_repeat(event_id)):
+            return None
+        if kind.startswith("session.compaction") or kind.startswith("model.model_call"):
+            return self._on_side_work(session_id, kind, event)
+        if agent := text(event.get("agentId")):
+            return self._on_subagent(session_id, f"{session_id}/{agent}", kind, fields(event.get("data")))
+        return self._on_main_agent(session_id, kind, event)
+
+    def _on_main_agent(self, session_id: str | None, kind: str, event: Fields) -> InvocationUsage | None:
+        data, at = fields(event.get("data")), as_time(event.get("timestamp"))
+        was_resting = self._resting.get(session_id, False)
+        self._resting.put(session_id, kind in ("assistant.idle", "system.notification") and self.is_open(session_id))
+        match kind:
+            case "user.message" if data.get("delivery") == "steering" or data.get("isAutopilotContinuation"):
+                self.on_work(session_id)
+            case "user.message" if data.get("delivery") == "queued" and not self.is_open(session_id):
+                missed = self.on_end(session_id)  # the prompt that it waited for
+                self.on_start(session_id, text(data.get("interactionId")), at=at)
+                return missed
+            case "user.message":
+                queued = was_resting or data.get("delivery") == "queued"
+                return self.on_start(session_id, text(data.get("interactionId")), at=at, queued=queued)
+            case "system.notification":
+                self._resting.put(session_id, was_resting)
+                return self._on_notification(session_id, event, was_resting=was_resting)
+            case "session.error" if self.is_open(session_id):
+                self.account(session_id).outcome = Outcome.FAILED
+            case "session.idle":
+                return self.on_end(session_id, Outcome.CANCELLED if data.get("aborted") is True else None, at=at)
+            case "result" if not self.is_repeat(text(event.get("timestamp"))):  # only this names the session of `-p`
+                named = text(event.get("sessionId")) or session_id
+                self.rename(session_id, named)
+                return self.on_end(named, Outcome.FAILED if event.get("exitCode") else None, at=at)
+            case _:
+                self._on_call(session_id, kind, data)
+        return None
+
+    def _on_call(self, key: str | None, kind: str, data: Fields) -> None:
+        if kind == "model.call_start":
+            self.on_request_start(key)
+        elif kind == "model.call_failure" and data.get("statusCode"):  # with none, it was dropped and billed
+            self.on_refusal(key)
+        elif kind == "assistant.usage":
+            self.on_request(key, self.on_work(key).read_tokens(normalize, data), model=text(data.get("model")))
+
+    def _on_subagent(self, session_id: str | None, key: str, kind: str, data: Fields) -> InvocationUsage | None:
+        if kind in ("subagent.completed", "subagent.failed"):
+            return self.on_end(key, Outcome.FAILED if kind == "subagent.failed" else None)
+        is_start = kind in ("subagent.started", "user.message")
+        is_work = kind in ("model.call_start", "assistant.usage")
+        if (is_start or is_work) and not self.is_open(key):
+            self.on_child(key, session_id)
+            self._launchers.put(key, self.account(session_id).invocation_id if self.is_open(session_id) else None)
+            if is_work:  # its start was missed, so it may be an earlier prompt's
+                self.account(session_id if self.is_open(session_id) else key).note(Caveat.APPROXIMATE, "tokens")
+        self._on_call(key, kind, data)
+        return None
+
+    def _on_notification(self, session_id: str | None, event: Fields, *, was_resting: bool) -> InvocationUsage | None:
+        """A subagent's end wakes the main agent, which may have been given another prompt since."""
+        agent = text(fields(fields(event.get("data")).get("kind")).get("agentId"))
+        launcher = self._launchers.get(f"{session_id}/{agent}")
+        record = None
+        if self.is_open(session_id):
+            if agent is None or launcher == self.account(session_id).invocation_id:
+                return None
+            if not was_resting:
+                self.account(session_id).note(Caveat.SHARED)
+                return None
+            record = self.on_end(session_id, at=as_time(event.get("timestamp")))
+        elif agent is None:
+            return None
+        self.on_notice(session_id, launcher)
+        return record
+
+    def _on_side_work(self, session_id: str | None, kind: str, event: Fields) -> InvocationUsage | None:
+        """Compaction runs beside the prompt, or with none. `model.model_call_*` events are undocumented."""
+        data, key = fields(event.get("data")), f"{session_id}/compaction/{event.get('agentId') or ''}"
+        if kind == "session.compaction_start":
+            self.on_child(key, session_id)
+            self.on_request_start(key)
+        elif kind == "session.compaction_complete":
+            return self._on_compaction_end(session_id, key, data)
+        elif event.get("ephemeral") or event.get("agentId"):  # these repeat an `assistant.usage`
+            return None
+        elif self.is_open(key):  # the compaction's end repeats a success, and leaves a failure out
+            if kind == "model.model_call_failure" and not fields(data.get("modelCall")).get("status"):
+                self.on_uncounted_work(key)
+        elif kind == "model.model_call_success":
+            return self._on_side_request(session_id, data)
+        return None
+
+    def _on_compaction_end(self, session_id: str | None, key: str, data: Fields) -> InvocationUsage | None:
+        used = fields(data.get("compactionTokensUsed"))
+        tokens = readable(normalize, used)
+        if not self.is_open(key):  # its start was missed, so its request may have passed for a side request
+            if tokens and self.is_repeat((session_id, four_counts(tokens))):
+                tokens = None
+            self.on_child(key, session_id)
+            self.on_uncounted_work(key)
+        self.on_request(key, tokens, model=text(used.get("model")), is_sum=used.get("requestCount") != 1)
+        return self.on_end(key, Outcome.FAILED if data.get("success") is False else None)
+
+    def _on_side_request(self, session_id: str | None, data: Fields) -> InvocationUsage | None:
+        key = f"{session_id}/side"
+        self.on_child(key, session_id)
+        tokens = self.account(key).read_tokens(openai.normalize, data.get("responseUsage"))
+        if tokens:
+            self.is_repeat((session_id, four_counts(tokens)))
+        self.on_request(key, tokens, model=text(fields(data.get("modelCall")).get("model")))
+        return self.on_end(key)
+
+
+ADAPTER = Adapter("copilot", normalize, CopilotReader)

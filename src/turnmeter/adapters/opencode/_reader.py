@@ -1,0 +1,208 @@
+"""What OpenCode's events mean. Observed in 1.19.5.
+
+Each request is a step, from a `step-start` part to a `step-finish` part with its tokens and cost.
+
+`run` prints the steps of one prompt and nothing that ends it: compaction and another answer can follow any of them.
+On the server, a prompt runs from the session's `busy` to its `idle`, or until an answer names the next prompt.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum, auto
+
+from typing_extensions import override
+
+from turnmeter import Caveat, InvocationUsage, Outcome
+from turnmeter.kit import Baseline, Fields, Recent, RequestReader, as_time, fields, text
+
+from ._usage import normalize
+
+_RUN_LINES = ("step_start", "step_finish", "text", "tool_use", "reasoning", "error")
+_SERVER_EVENTS = (
+    *("server.connected", "session.created", "session.updated", "session.status", "session.error"),
+    *("session.compacted", "message.updated", "message.part.updated"),
+)
+
+
+class Kind(Enum):
+    """What a user message is. OpenCode makes up those that are no prompt."""
+
+    PROMPT = auto()
+    CONTINUATION = auto()  # of a prompt, around an automatic compaction
+    NOTICE = auto()  # of a background subagent's result
+
+
+@dataclass(slots=True)
+class _Session:
+    parent: str | None = None
+    is_known_idle: bool = False  # while no invocation is open
+    is_untitled: bool = False
+    is_compacting: bool = False
+    last_time: datetime | None = None
+
+
+class OpenCodeReader(RequestReader):
+    noise = re.compile(r'(?:data: )?+\{"id": ?+"[^"]*+", ?+"type": ?+"(?:message\.part\.delta|session\.diff)"')
+
+    def __init__(self, harness: str, resumed: bool | None, saved: Mapping[str, Baseline]) -> None:
+        super().__init__(harness, resumed, saved)
+        self._sessions: Recent[str | None, _Session] = Recent()
+        self._user_messages: Recent[str | None, Kind | None] = Recent()  # `None` until a part tells
+        self._models: Recent[str | None, str | None] = Recent()  # of each answer
+
+    @staticmethod
+    @override
+    def recognizes(message: Fields) -> bool:
+        if message.get("type") in _RUN_LINES:
+            return "sessionID" in message
+        return message.get("type") in _SERVER_EVENTS and "properties" in message
+
+    @override
+    def read(self, message: Fields, session_id: str | None) -> InvocationUsage | None:
+        kind = message.get("type")
+        if kind in _RUN_LINES and "sessionID" in message:
+            self._on_run_line(text(message["sessionID"]), message)
+            return None
+        event_id = text(message.get("id"))
+        if kind not in _SERVER_EVENTS or (event_id and self.is_repeat(event_id)):
+            return None
+        if kind == "server.connected":
+            if self._sessions:  # events are not replayed on reconnecting
+                self.note_gap()
+            return None
+        event = fields(message.get("properties"))
+        return self._on_event(text(event.get("sessionID")) or session_id, kind, event)
+
+    def _on_run_line(self, key: str | None, line: Fields) -> None:
+        part, at = fields(line.get("part")), as_time(line.get("timestamp"))
+        if self.is_repeat(text(part.get("id")) or (key, at, line["type"])):
+            return
+        if line["type"] in ("step_start", "error") and not self.is_open(key):
+            self.on_start(key, text(part.get("messageID")), at=at)
+        account = self.on_work(key)
+        account.describe(ended_at=at)
+        self._on_step(key, part)
+        if part.get("tool") == "task":  # a subagent, whose steps are not printed
+            self.on_uncounted_work(key)
+        if line["type"] == "error":
+            account.is_whole = self._on_error(key, fields(line.get("error")))
+        else:
+            account.is_whole = line["type"] == "step_finish" and part.get("reason") not in ("tool-calls", "unknown")
+
+    def _on_step(self, key: str | None, part: Fields) -> None:
+        answer = text(part.get("messageID")) or ""
+        if part.get("type") == "step-start":
+            self.on_request_start(key, answer)
+        elif part.get("type") == "step-finish":
+            tokens = self.on_work(key).read_tokens(normalize, part.get("tokens"))
+            self.on_request(key, tokens, model=self._models.get(answer), cost=part.get("cost"), request_id=answer)
+
+    def _on_error(self, key: str | None, error: Fields) -> bool:
+        """Return whether it ends the prompt. An overflow is followed by a compaction."""
+        if error.get("name") == "ContextOverflowError":
+            return False
+        self.on_work(key).outcome = Outcome.CANCELLED if error.get("name") == "MessageAbortedError" else Outcome.FAILED
+        self.on_refusal(key)  # a request that was billed has had a `step-start`
+        return True
+
+    def _on_event(self, key: str | None, kind: object, event: Fields) -> InvocationUsage | None:
+        session = self._sessions.get(key) or _Session()
+        self._sessions.put(key, session)
+        info = fields(event.get("info"))
+        match kind:
+            case "session.created" | "session.updated":
+                session.is_known_idle |= kind == "session.created"
+                session.parent = text(info.get("parentID"))
+                session.is_untitled = (text(info.get("title")) or "").startswith("New session - ")
+                if kind == "session.created" and session.parent and key and self.is_open(session.parent):
+                    self.on_child(key, session.parent, is_session=True)
+            case "session.status" if fields(event.get("status")).get("type") == "idle":
+                return self._on_idle(key, session)
+            case "session.status":
+                self._on_busy(key, session)
+            case "session.error" if self.is_open(key):
+                self._on_error(key, fields(event.get("error")))
+            case "session.compacted":
+                session.is_compacting = False
+            case "message.updated" if info.get("role") == "assistant":
+                return self._on_answer(key, session, info)
+            case "message.updated" if text(info.get("id")) not in self._user_messages:
+                self._user_messages.put(text(info.get("id")), Kind.CONTINUATION if session.is_compacting else None)
+            case "message.part.updated":
+                self._on_part(key, session, fields(event.get("part")))
+        return None
+
+    def _on_busy(self, key: str | None, session: _Session) -> None:
+        if self.is_open(key):
+            return
+        if session.parent and key:
+            self.on_child(key, session.parent, is_session=True)
+        else:
+            self.on_start(key)
+
+    def _on_idle(self, key: str | None, session: _Session) -> InvocationUsage | None:
+        if self.is_open(key) and self.account(key).invocation_id is None:  # no answer has named its prompt
+            self.on_uncounted_work(key)
+        session.is_compacting = False
+        session.is_known_idle = True
+        record = self.on_end(key, at=session.last_time)
+        if record and session.parent and record.outcome == "completed" and not self.is_open(session.parent):
+            self.on_notice(session.parent, record.parent_id)
+        return record
+
+    def _on_answer(self, key: str | None, session: _Session, info: Fields) -> InvocationUsage | None:
+        times = fields(info.get("time"))
+        if "completed" in times:  # a repeat of its step, or a fork's history
+            session.last_time = as_time(times["completed"])
+            return None
+        answer, prompt = text(info.get("id")), text(info.get("parentID"))
+        if answer in self._models:
+            return None
+        self._models.put(answer, text(info.get("modelID")))
+        self._on_busy(key, session)
+        account = self.account(key)
+        kind = self._user_messages.get(prompt)
+        record = None
+        if account.invocation_id is None:
+            account.invocation_id = prompt
+            account.describe(started_at=as_time(times.get("created")))
+        elif prompt == account.invocation_id or kind is Kind.CONTINUATION or session.parent:
+            return None
+        elif kind is None:  # nothing has told whether that is another prompt
+            account.note(Caveat.APPROXIMATE)
+        else:
+            record = self.on_start(key, prompt, at=as_time(times.get("created")), queued=True)
+        if kind is Kind.NOTICE and not session.parent:
+            self.on_notice(key)
+        elif kind is Kind.PROMPT and not session.parent:
+            self.account(key).begin(prompt)  # where a notice was expected
+        is_in_mid_stream = prompt not in self._user_messages or kind is Kind.CONTINUATION
+        if is_in_mid_stream or session.is_untitled:  # the request for a title is in no part
+            self.on_uncounted_work(key)
+        return record
+
+    def _on_part(self, key: str | None, session: _Session, part: Fields) -> None:
+        message = text(part.get("messageID"))
+        if part.get("type") == "compaction" and part.get("auto") is True:
+            session.is_compacting = True
+            self._user_messages.put(message, Kind.CONTINUATION)
+        elif message in self._user_messages:
+            self._on_user_part(message, part)
+        elif part.get("type") not in ("step-start", "step-finish") or self.is_repeat(text(part.get("id"))):
+            return
+        elif self.is_open(key):
+            if message not in self._models:  # its answer was missed, so it may be another prompt's
+                self.account(key).note(Caveat.APPROXIMATE)
+            self._on_step(key, part)
+        elif not session.is_known_idle:  # where it is, these are a fork's history
+            self.on_uncounted_work(key)
+
+    def _on_user_part(self, message: str | None, part: Fields) -> None:
+        kind = self._user_messages[message]
+        if kind is Kind.CONTINUATION or fields(part.get("metadata")).get("compaction_continue"):
+            kind = Kind.CONTINUATION
+        elif part.get("synthetic") is not True:
+            kind = Kind.PROMPT
+        self._user_messages.put(message, kind or Kind.NOTICE)
