@@ -14,10 +14,15 @@ __all__ = ["UsageRecorder", "span_attributes"]
 
 _Attributes = dict[str, str | int | float | bool]
 _TOKEN_BUCKETS = [4**power for power in range(14)]  # as the conventions advise
+_DURATION_BUCKETS = [0.01 * 2**power for power in range(19)]  # theirs, continued to the length of an agent's turn
 
 
 def _present(attributes: Mapping[str, str | int | float | bool | None]) -> _Attributes:
     return {name: value for name, value in attributes.items() if value is not None}
+
+
+def _of_model(model: str) -> _Attributes:
+    return {"gen_ai.response.model": model} if model else {}
 
 
 def span_attributes(usage: InvocationUsage | TokenUsage) -> _Attributes:
@@ -26,8 +31,16 @@ def span_attributes(usage: InvocationUsage | TokenUsage) -> _Attributes:
         return (span_attributes(usage.tokens) if usage.tokens else {}) | _present(
             {
                 "gen_ai.conversation.id": usage.session_id,
+                "gen_ai.agent.name": usage.agent,
+                "gen_ai.response.model": (usage.models[0].model or None) if len(usage.models) == 1 else None,
                 "turnmeter.harness": usage.harness,
                 "turnmeter.outcome": usage.outcome.value,
+                "turnmeter.started_at": usage.started_at.isoformat() if usage.started_at else None,
+                "turnmeter.duration": usage.duration,
+                "turnmeter.requests": usage.requests,
+                "turnmeter.max_request_input": usage.max_request_input,
+                "turnmeter.service_tier": usage.service_tier,
+                "openai.request.service_tier": usage.service_tier if usage.harness == "codex" else None,
                 "turnmeter.invocation_id": usage.invocation_id,
                 "turnmeter.parent_id": usage.parent_id,
                 "turnmeter.unprompted": usage.unprompted or None,
@@ -69,25 +82,40 @@ class UsageRecorder:
         self._cache = meter.create_counter("turnmeter.cache.tokens", "{token}", "The cache's part of the input")
         self._cost = meter.create_counter("turnmeter.cost", "USD", "Cost as the harness reported it")
         self._invocations = meter.create_counter("turnmeter.invocations", "{invocation}", "Invocations ended")
+        self._requests = meter.create_counter("turnmeter.requests", "{request}", "Billed model requests")
+        self._duration = meter.create_histogram(
+            "gen_ai.client.operation.duration",
+            "s",
+            "How long an invocation took, by the harness's clock",
+            explicit_bucket_boundaries_advisory=_DURATION_BUCKETS,
+        )
 
     def __call__(self, usage: InvocationUsage) -> None:
         # No ids: each would make a time series of its own.
-        common: _Attributes = {
-            "gen_ai.operation.name": "invoke_agent",
-            "turnmeter.harness": usage.harness,
-            "turnmeter.outcome": usage.outcome.value,
-        }
+        common = _present(
+            {
+                "gen_ai.operation.name": "invoke_agent",
+                "gen_ai.agent.name": usage.agent,
+                "turnmeter.harness": usage.harness,
+                "turnmeter.outcome": usage.outcome.value,
+                "turnmeter.service_tier": usage.service_tier,
+            }
+        )
         of_tokens = common | ({"turnmeter.tokens_caveat": usage.tokens_caveat.value} if usage.tokens_caveat else {})
         of_cost = common | ({"turnmeter.cost_caveat": usage.cost_caveat.value} if usage.cost_caveat else {})
         self._invocations.add(1, of_tokens | of_cost)
+        if usage.requests is not None:
+            self._requests.add(usage.requests, of_tokens)
+        if usage.duration is not None:
+            self._duration.record(usage.duration, common)
 
-        token_rows = [({"gen_ai.response.model": row.model}, row.tokens) for row in usage.models if row.tokens]
+        token_rows = [(_of_model(row.model), row.tokens) for row in usage.models if row.tokens]
         for model, tokens in token_rows or ([({}, usage.tokens)] if usage.tokens else []):
             self._tokens.record(tokens.total_input, {**of_tokens, **model, "gen_ai.token.type": "input"})
             self._tokens.record(tokens.output, {**of_tokens, **model, "gen_ai.token.type": "output"})
             if tokens.cache:
                 self._cache.add(tokens.cache.read, {**of_tokens, **model, "turnmeter.cache.type": "read"})
                 self._cache.add(tokens.cache.write, {**of_tokens, **model, "turnmeter.cache.type": "write"})
-        cost_rows = [({"gen_ai.response.model": row.model}, row.cost) for row in usage.models if row.cost is not None]
+        cost_rows = [(_of_model(row.model), row.cost) for row in usage.models if row.cost is not None]
         for model, cost in cost_rows or ([] if usage.cost is None else [({}, usage.cost)]):
             self._cost.add(cost, {**of_cost, **model})
