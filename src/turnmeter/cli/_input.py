@@ -1,20 +1,18 @@
-"""Messages from a file or a pipe, as they arrive."""
+"""Lines from a file or a pipe, as they arrive."""
 
-import json
-import re
 import signal
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Self, TypeVar
 
 from .._usage import UsageError
+from ..logs._files import identify
+
+T = TypeVar("T")
 
 _LIMIT = 64 * 2**20
-_OPENS_DOCUMENT = re.compile(r"\s*(\[|\{|\[\s*\{)\s*")
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
-_ROLLOUT_TYPES = ("session_meta", "event_msg", "response_item")
 
 
 class Stopped(BaseException):
@@ -42,84 +40,36 @@ class Signals:
         if self._waiting:
             raise Stopped(number)
 
-    def readline(self, file: BinaryIO) -> bytes:
+    def wait_for(self, read: Callable[..., T], *arguments: object) -> T:
         self._waiting = True
         try:
             if self._received:
                 raise Stopped(self._received)
-            return file.readline(_LIMIT + 1)
+            return read(*arguments)
         finally:
             self._waiting = False
 
 
-def read_messages(name: str, signals: Signals) -> Iterator[dict[str, Any] | str]:
-    """Each JSON object in the input, and the text of each that is broken. Log lines are passed over."""
-    for number, text in _documents(_lines(name, signals)):
-        try:
-            parsed = json.loads(text)
-        except RecursionError:
-            raise UsageError(f"line {number} is nested too deeply") from None
-        except ValueError:
-            if text.lstrip("[ \t\r\n").startswith("{"):
-                yield text
-            continue
-        for message in parsed if isinstance(parsed, list) else [parsed]:
-            if isinstance(message, dict):
-                _refuse_history(message)
-                yield message
+def is_log(name: str) -> bool:
+    """Whether a path is a log or a folder. Nothing is read from a pipe, which could not be read again."""
+    path = Path(name)
+    try:
+        return name != "-" and (path.is_dir() or (path.is_file() and identify(path) is not None))
+    except OSError:
+        return False
 
 
-def _lines(name: str, signals: Signals) -> Iterator[tuple[int, str]]:
-    number, empty = 0, True
+def read_lines(name: str, signals: Signals) -> Iterator[bytes]:
+    number, is_empty = 0, True
     try:
         with nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as file:
-            while raw := signals.readline(file):
+            while raw := signals.wait_for(file.readline, _LIMIT + 1):
                 number += 1
                 if len(raw) > _LIMIT:
                     raise UsageError(f"line {number} is longer than the limit of 64 MiB")
-                for part in raw.splitlines():
-                    if line := part.decode("utf-8-sig").rstrip():
-                        empty = False
-                        yield number, line
-    except UnicodeDecodeError:
-        raise UsageError(f"line {number} is not UTF-8 text") from None
+                is_empty = is_empty and not raw.strip()
+                yield from raw.splitlines()
     except OSError as error:
         raise UsageError(error.strerror) from None
-    if empty:
+    if is_empty:
         raise UsageError("the input is empty")
-
-
-def _documents(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
-    """The lines, with those of a pretty-printed document joined."""
-    held: list[str] = []
-    first = size = depth = 0
-    for number, line in lines:
-        if held and held[0] == "{" and line.startswith("{"):  # the document was cut off, and this is the next
-            yield first, "".join(held)
-            held = []
-        if not held:
-            if not _OPENS_DOCUMENT.fullmatch(line):
-                yield number, line
-                continue
-            first, size, depth = number, 0, 0
-        held.append(line.lstrip())
-        size += len(line)
-        if size > _LIMIT:
-            raise UsageError(f"the document that starts on line {first} is longer than the limit of 64 MiB")
-        bare = _STRING.sub("", line)
-        depth += bare.count("{") + bare.count("[") - bare.count("}") - bare.count("]")
-        if depth <= 0:
-            yield first, "".join(held)
-            held = []
-    if held:
-        raise UsageError(f"the document that starts on line {first} is cut off")
-
-
-def _refuse_history(message: dict[str, Any]) -> None:
-    if "parentUuid" in message and "sessionId" in message:
-        raise UsageError(
-            "this is a Claude Code transcript, which holds no results; "
-            "meter what `claude -p --output-format stream-json --verbose` prints"
-        )
-    if "payload" in message and message.get("type") in _ROLLOUT_TYPES:
-        raise UsageError("this is a Codex rollout, not a stream; meter what `codex exec --json` prints")

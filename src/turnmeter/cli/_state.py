@@ -1,10 +1,14 @@
 """The file behind `--state`."""
 
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import ValidationError
 
+from .._cumulative import FIGURES
 from .._meter import MeterState
 from .._usage import UsageError, describe
 
@@ -22,9 +26,42 @@ def load_state(path: Path) -> MeterState | None:
         raise UsageError(f"{path}: cannot read this state file, and left it alone ({cause})") from None
 
 
-def save_state(path: Path, state: MeterState) -> None:
-    """Replace the file in one step, so that a kill leaves the old state or the new."""
+def save_state(path: Path, loaded: MeterState | None, state: MeterState) -> None:
+    """Save what has changed since `loaded`, and keep what other commands have saved in the meantime."""
     path = path.resolve()
+    before = loaded.sessions if loaded else {}
+    with _locked(path.parent):
+        current = load_state(path)
+        if current and current.harness != state.harness:
+            raise UsageError(f"{path}: another command has saved the state of {current.harness} there")
+        sessions = dict(current.sessions) if current else {}
+        for name, baseline in state.sessions.items():
+            if baseline == before.get(name):
+                continue
+            if sessions.get(name) != before.get(name):  # both have metered this session, in an order that is unknown
+                baseline = baseline.model_copy(update={"behind": FIGURES, "doubted": FIGURES})
+            sessions[name] = baseline
+        _replace(path, MeterState(harness=state.harness, sessions=sessions))
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The folder is locked and not the file, which is replaced. Windows has no such lock."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _replace(path: Path, state: MeterState) -> None:
+    """In one step, so that a kill leaves the old state or the new."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         with draft.open("w", encoding="utf-8") as file:
