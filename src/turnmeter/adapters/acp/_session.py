@@ -415,7 +415,8 @@ class Session(SessionAccount):
         profile, signs = self._profile, self._signs
         usually_has_usage = self._last_usage is not None or (profile is not UNKNOWN and profile.counts != "nothing")
         is_answer = outcome is Outcome.COMPLETED and any(not prompt.is_command for prompt in ended)
-        if (Sign.WORK in signs or is_answer) and (has_usage or usually_has_usage):
+        needs_usage = usually_has_usage or outcome is not Outcome.COMPLETED
+        if (Sign.WORK in signs or is_answer) and (has_usage or needs_usage):
             self.note_answer()
         if outcome is Outcome.CANCELLED:  # no agent reports a request that it aborted
             self._note_both(Caveat.PARTIAL)

@@ -1,0 +1,191 @@
+"""Speed against the peers, as ratios measured side by side: `python tests/support/benchmark.py [WORD]`.
+
+Each pair is timed in alternation, and the fastest round of each side counts. It needs the `bench` extra, and
+exits 1 if a ratio is above its limit. A word picks the cases that have it in their name.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import timeit
+from itertools import cycle
+from pathlib import Path
+
+import anthropic
+import genai_prices
+from langchain_anthropic.chat_models import _create_usage_metadata
+from pydantic_ai.usage import RequestUsage, RunUsage
+
+from turnmeter import Meter, logs, normalize
+from turnmeter.budget import Budget
+from big_logs import SOURCES, write_logs
+from corpus import RECORDINGS
+from traffic import INTERLEAVING, TRAFFIC, play
+
+SCRATCH = tempfile.TemporaryDirectory()
+USAGE = {
+    "input_tokens": 1698,
+    "output_tokens": 1476,
+    "cache_read_input_tokens": 37462,
+    "cache_creation_input_tokens": 17395,
+    "cache_creation": {"ephemeral_5m_input_tokens": 5259, "ephemeral_1h_input_tokens": 12136},
+    "service_tier": "standard",
+}
+RESPONSE = {"model": "claude-sonnet-4-6", "usage": USAGE}
+
+
+def timer(work, number):
+    return lambda: timeit.timeit(work, number=number) / number
+
+
+def normalizing():
+    peers = (
+        lambda: _create_usage_metadata(anthropic.types.Usage.model_validate(USAGE)),
+        lambda: genai_prices.extract_usage(RESPONSE, provider_id="anthropic"),
+        lambda: RequestUsage.extract(RESPONSE, provider="anthropic", provider_url="", provider_fallback="anthropic"),
+    )
+    return timer(lambda: normalize("anthropic", USAGE), 500), lambda: min(timer(peer, 500)() for peer in peers)
+
+
+def adding():
+    a, b = normalize("anthropic", USAGE), normalize("anthropic", USAGE)
+    counts = {"input_tokens": 56555, "output_tokens": 1476, "cache_read_tokens": 37462, "cache_write_tokens": 17395}
+    run, request = RunUsage(**counts), RequestUsage(**counts)
+    return timer(lambda: a + b, 1000), timer(lambda: run + request, 1000)
+
+
+def metering(streams):
+    def meter_all():
+        for harness, resumed, lines in streams:
+            meter = Meter(harness, resumed=resumed)
+            for line in lines:
+                meter.feed(line)
+            meter.close()
+
+    def parse_all():
+        for _, _, lines in streams:
+            for line in lines:
+                json.loads(line)
+
+    return timer(meter_all, 1), timer(parse_all, 1)
+
+
+def metering_recordings():
+    return metering([(r.harness, s["resumed"], r.lines(s["file"])) for r in RECORDINGS.values() for s in r.streams])
+
+
+DELTAS = {
+    "claude/partial-messages": "text_delta",
+    "codex/app-fork": "Message/delta",
+    "acp/gemini-tools": "_chunk",
+    "opencode/server-turns": "part.delta",
+    "copilot/stream-cut": "message_delta",
+    "pi/rpc-turns": "text_delta",
+    "gemini-cli/stream-router": '"delta"',
+    "qwen/tool-loop": "stream_event",
+}
+
+
+def metering_deltas(name):
+    """A recording with every text delta repeated, as in a long answer."""
+    lines = [line for line in RECORDINGS[name].lines() for _ in range(1000 if DELTAS[name] in line else 1)]
+    assert len(lines) > 1000
+    return lambda: metering([(RECORDINGS[name].harness, False, lines)])
+
+
+def log_reader(harness, megabytes):
+    home = Path(tempfile.mkdtemp(dir=SCRATCH.name))
+    write_logs(home, harness, megabytes * 10**6)
+    return home, timer(lambda: sum(1 for _ in logs.read(home)), 1)
+
+
+def reading_logs(harness):
+    def case():
+        home, read_all = log_reader(harness, 10)
+
+        def parse_all():
+            for path in home.rglob("*.jsonl"):
+                with path.open(encoding="utf-8") as lines:
+                    for line in lines:
+                        json.loads(line)
+
+        return read_all, timer(parse_all, 1)
+
+    return case
+
+
+def scaling_logs():
+    (_, large), (_, small) = log_reader("claude", 50), log_reader("claude", 5)
+    return lambda: large() / 10, small
+
+
+def asking_for_pending():
+    """One long invocation, with `pending()` and a budget after each message. The time is for one request."""
+
+    def side(requests):
+        def run():
+            meter, budget = Meter("claude", resumed=False), Budget(dollars=1000)
+            for n in range(requests):
+                meter.feed({"type": "assistant", "message": {"id": str(n), **RESPONSE}})
+                budget.is_used_up(meter.pending())
+
+        return lambda: timer(run, 1)() / requests
+
+    return side(2000), side(200)
+
+
+def importing():
+    cache = tempfile.TemporaryDirectory()
+
+    def seconds(code):
+        script = f"import time; start = time.perf_counter()\n{code}\nprint(time.perf_counter() - start)"
+        # Compiled once and then cached, as an installed package is.
+        command = [sys.executable, "-E", "-X", f"pycache_prefix={cache.name}", "-c", script]
+        return lambda cache=cache: float(subprocess.check_output(command))
+
+    return seconds("import turnmeter"), seconds("import pydantic\nclass Model(pydantic.BaseModel): count: int")
+
+
+def scaling(small, large):
+    """The same invocations, in meters that have been through (sessions, invocations of each)."""
+
+    def side(sessions, invocations):
+        busy = []
+        for harness in INTERLEAVING:
+            meter, open_sessions = Meter(harness, resumed=False), [TRAFFIC[harness](f"s{n}") for n in range(sessions)]
+            for session in open_sessions:
+                play(meter, session, 1 + invocations)
+            busy.append((meter, cycle(open_sessions)))
+        return timer(lambda: [play(meter, next(sessions), 1) for meter, sessions in busy], 50)
+
+    return lambda: (side(*large), side(*small))
+
+
+CASES = [
+    ("normalize an Anthropic usage dict", "the fastest peer", 0.75, normalizing),
+    ("a + b, validated", "pydantic-ai, unvalidated", 1.6, adding),
+    ("meter the recordings from lines", "json.loads alone", 2.0, metering_recordings),
+    *((f"meter deltas: {name.split('/')[0]}", "json.loads alone", 0.25, metering_deltas(name)) for name in DELTAS),
+    *((f"read logs: {harness}", "json.loads alone", 0.9, reading_logs(harness)) for harness in SOURCES),
+    ("read 50 MB of logs, for each MB", "5 MB", 1.25, scaling_logs),
+    ("pending() after 2,000 requests", "after 200", 1.25, asking_for_pending),
+    ("import turnmeter", "pydantic and one model", 1.25, importing),
+    ("meter after 50,000 invocations", "after 5,000", 1.25, scaling((1, 5000), (1, 50_000))),
+    ("meter among 10,000 sessions", "among 1,000", 1.25, scaling((1000, 2), (10_000, 2))),
+]
+
+
+def main():
+    missed = False
+    print(f"{'work':35}{'against':26}{'ours, us':>10}{'theirs, us':>12}{'ratio':>7}{'limit':>6}")
+    for work, against, limit, case in (case for case in CASES if "".join(sys.argv[1:]) in case[0]):
+        sides = case()
+        ours, theirs = map(min, zip(*([side() for side in sides] for _ in range(40)), strict=True))
+        missed |= ours / theirs > limit
+        print(f"{work:35}{against:26}{ours * 1e6:10.1f}{theirs * 1e6:12.1f}{ours / theirs:7.2f}{limit:6}")
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
