@@ -86,26 +86,27 @@ class Meter:
         others. Nothing that a harness sends makes this raise. `session_id` is required for objects that name no
         session, and `model` stands in for the meter's in this message's invocation.
         """
-        if session_id is not None or model is not None:
-            _require_text("session_id", session_id)
-            _require_text("model", model)
         if isinstance(message, str):
             if self._is_noise(message) and not self._unreturned:
                 return None
-            message = self._parse(message)
+            try:
+                message = from_json(message, cache_strings="keys")
+            except (ValueError, TypeError):
+                message = self._salvage(message)
         elif isinstance(message, (bytes, bytearray)):
             return self.feed(decode(message), session_id=session_id, model=model)
-        records = []
+        if session_id is not None or model is not None:
+            _require_text("session_id", session_id)
+            _require_text("model", model)
         with self._lock:
             self._reader._message_model = model
-            for each in message if isinstance(message, list) else (message,):
-                if record := self._read(each, session_id):
-                    self._tally.add(record)
-                    self._unreturned.append(record)
-                    records.append(record)
-            if not self._unreturned:
-                return None
-            oldest = self._unreturned.popleft()
+            if isinstance(message, list):
+                records = [record for each in message if (record := self._read(each, session_id))]
+            elif record := self._read(message, session_id):
+                records = [record]
+            else:
+                return self._unreturned.popleft() if self._unreturned else None
+            oldest = self._unreturned.popleft() if self._unreturned else None
         self._deliver(records)
         return oldest
 
@@ -191,11 +192,8 @@ class Meter:
         with self._lock:
             return MeterState(harness=self._reader.harness, sessions=self._reader._baselines())
 
-    def _parse(self, line: str) -> object:
-        try:
-            return from_json(line, cache_strings="keys")
-        except (ValueError, TypeError):
-            pass
+    def _salvage(self, line: str) -> object:
+        """A line that pydantic's parser refuses. One that holds no message is an empty list."""
         try:
             return parse_leniently(line) if line.strip() else []
         except BrokenMessage:
@@ -215,6 +213,9 @@ class Meter:
         except Exception as error:  # accounting must not take an agent down
             self._lose(type(error).__name__)
             return None
+        if record:
+            self._tally.add(record)
+            self._unreturned.append(record)
         return record
 
     def _lose(self, cause: str) -> None:

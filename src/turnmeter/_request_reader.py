@@ -129,7 +129,7 @@ class RequestReader(Reader[RequestAccount]):
     ) -> None:
         """A request reports, or several do as a sum. `None` tokens were unreported or unreadable."""
         payer = self._settle(key, request_id)
-        if payer is not self.accounts[key] and not model:
+        if self.accounts[key]._is_child and not model:
             payer.name_model("")
         if is_sum:
             payer.add_sum(tokens if tokens and tokens.total else None, model=model, cost=cost)

@@ -1,6 +1,5 @@
 """Token counts in one disjoint shape, and their arithmetic."""
 
-import operator
 import re
 from collections.abc import Collection
 from typing import Annotated, Self, TypeVar
@@ -180,7 +179,9 @@ def four_counts(tokens: TokenUsage) -> tuple[int, int, int, int]:
 
 def covers(tokens: TokenUsage, other: TokenUsage) -> bool:
     """Whether none of the four disjoint counts is below the other's."""
-    return all(map(operator.ge, four_counts(tokens), four_counts(other)))
+    cache, others = tokens.cache or NO_CACHE, other.cache or NO_CACHE
+    covers_cache = cache.read >= others.read and cache.write >= others.write
+    return covers_cache and tokens.input >= other.input and tokens.output >= other.output
 
 
 def describe(error: ValidationError) -> str:

@@ -23,7 +23,8 @@ def normalize(usage: object) -> TokenUsage | None:
         raw, ("output_reasoning_tokens", "cache_write_5m_tokens", "cache_write_1h_tokens")
     )
     reasoning = reasoning or next(filter(None, read_counts(details(raw, "details"), _REASONING)), None)
-    return inclusive_tokens(input or 0, output or 0, read or None, write or None, reasoning, write_5m, write_1h)
+    optional = (count or None for count in (read, write, reasoning, write_5m, write_1h))
+    return inclusive_tokens(input or 0, output or 0, *optional)
 
 
 ADAPTER = Adapter("pydantic-ai", normalize)

@@ -81,7 +81,7 @@ class Project:
     """Reads the sessions of one project's folder."""
 
     def __init__(self) -> None:
-        self._open: deque[Invocation] = deque()
+        self._held: deque[Invocation] = deque()
         self._owners: Recent[str | None, Invocation] = Recent()  # of tool calls, subagents and background shells
         self._answered_prompts: set[int] = set()  # by the hash of their uuid, which a fork's copy keeps
         self._saved_totals: Recent[tuple[object, float | None], Baseline] = Recent()  # a fork starts from one
@@ -98,13 +98,13 @@ class Project:
             side, self._launches = side_events(log.path)
             for event in _by_time(Transcript(log.path), deque(side)):
                 self._on_event(event)
-                if len(self._open) > _HELD_OPEN:
+                if len(self._held) > _HELD_OPEN:
                     yield from self._release(keep=_HELD_OPEN)
         yield from self._release(keep=0)
 
     def _release(self, *, keep: int) -> Iterator[InvocationUsage]:
-        while len(self._open) > keep:
-            invocation = self._open.popleft()
+        while len(self._held) > keep:
+            invocation = self._held.popleft()
             if invocation.has_work:
                 yield invocation.record()
             invocation.is_open = False
@@ -112,7 +112,7 @@ class Project:
     def _begin(self, time: str, uuid: str | None, *, unprompted: bool, parent_id: str | None = None) -> Invocation:
         invocation = Invocation(self._session_id, time)
         invocation.begin(uuid, unprompted=unprompted, parent_id=parent_id)
-        self._open.append(invocation)
+        self._held.append(invocation)
         return invocation
 
     def _on_event(self, event: Event) -> None:
@@ -156,6 +156,8 @@ class Project:
             case Kind.RESPONSE:
                 self._on_response(owner, event.value)
                 owner.last_time = event.time
+                if not (event.agent or event.value.is_compaction):
+                    owner.outcome = Outcome.UNFINISHED if event.value.stop_reason == "tool_use" else Outcome.COMPLETED
             case Kind.OUTCOME:
                 if not event.agent:
                     owner.outcome = event.value
@@ -181,7 +183,7 @@ class Project:
     def _on_response(self, owner: Invocation, response: Response) -> None:
         owner.add(response.tokens, model=response.model, request_id=response.id, apart=True)
         owner.describe(service_tier=response.tier)
-        if not response.is_whole:
+        if not response.stop_reason:
             owner.note(Caveat.PARTIAL, "tokens")
             self._stretch.has_cut_response = True
         self._answered_prompts.add(hash(owner.invocation_id))

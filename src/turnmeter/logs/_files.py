@@ -17,7 +17,7 @@ logger = logging.getLogger("turnmeter")
 
 _LOG_FOLDERS = ("projects", "sessions", "archived_sessions")  # a home has other JSON Lines beside them
 _HEAD = 50  # lines in which a log has shown what it is
-_BUFFER = 2**18
+_BUFFER = 2**16
 _WHOLE_ENDINGS = (b"}\n", b"}\r\n")
 _CLAUDE_TYPES = ("queue-operation", "api-request-route", "cost-state", "file-history-snapshot")
 
@@ -111,8 +111,14 @@ def jsonl_files(root: Path) -> list[Path]:
 def find_logs(root: Path) -> list[Log]:
     """The logs under `root`, oldest first. A Claude Code subagent's file is left to its session's."""
     paths = jsonl_files(root)
-    sessions = {path.with_suffix("") / "subagents" for path in paths}
-    return identify_all([path for path in paths if sessions.isdisjoint(path.parents)])
+    found = set(paths)
+    return identify_all([path for path in paths if _session_file_of(path) not in found])
+
+
+def _session_file_of(path: Path) -> Path | None:
+    if "subagents" not in path.parts:
+        return None
+    return next((Path(f"{folder.parent}.jsonl") for folder in path.parents if folder.name == "subagents"), None)
 
 
 def identify_all(paths: list[Path]) -> list[Log]:

@@ -6,9 +6,10 @@ Times stay the log's own text, which sorts as they do.
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from turnmeter import Caveat, Outcome, TokenUsage
 from turnmeter.adapters.claude._usage import api_tokens, service_tier
@@ -41,25 +42,22 @@ class Kind(Enum):
     TOTALS = auto()  # a `cost-state` line
 
 
-class Event(NamedTuple):
+@dataclass(slots=True)
+class Event:
     time: str
     kind: Kind
     value: Any
     agent: str | None = None
 
 
-class Response(NamedTuple):
+@dataclass(slots=True)
+class Response:
     id: str | None
     model: str | None
     tokens: TokenUsage | None
-    is_whole: bool  # otherwise its output is a placeholder
-    tier: str | None
-
-
-def _is_noise(line: bytes) -> object:
-    if b'"tool_use_id":' in line[:400]:  # a tool's result matters only if it names a task
-        return b'"backgroundTaskId"' not in line and b'"resumedAgentId"' not in line
-    return _NOISE.match(line)
+    stop_reason: str | None  # without one, its output is a placeholder
+    tier: str | None = None
+    is_compaction: bool = False
 
 
 class Transcript:
@@ -76,7 +74,7 @@ class Transcript:
         self._compacted_by_hand = False
 
     def __iter__(self) -> Iterator[Event]:
-        for line in lines(self._path, _is_noise):
+        for line in lines(self._path, self._is_noise):
             if isinstance(line, Caveat):
                 self._emit(Kind.CAVEAT, line)
             else:
@@ -86,6 +84,15 @@ class Transcript:
                 self._events.clear()
         self._end_response()
         yield from self._events
+
+    def _is_noise(self, line: bytes) -> bool:
+        if _NOISE.match(line):
+            return True
+        if line.startswith(b'{"type":"queue-operation"'):  # it matters only as a file's first line
+            return self._forked_at is not None
+        if b'"tool_use_id":' in line[:400]:  # a tool's result matters only if it names a task
+            return b'"backgroundTaskId"' not in line and b'"resumedAgentId"' not in line
+        return False
 
     def _emit(self, kind: Kind, value: object) -> None:
         self._events.append(Event(self._time, kind, value, self._agent))
@@ -177,8 +184,7 @@ class Transcript:
         usage, reason = message.get("usage"), message.get("stop_reason")
         request_id = text(line.get("requestRef")) or text(message.get("id"))
         model = text(message.get("model"))
-        self._emit(Kind.RESPONSE, Response(request_id, model, api_tokens(usage), bool(reason), service_tier(usage)))
-        self._emit(Kind.OUTCOME, Outcome.UNFINISHED if reason == "tool_use" else Outcome.COMPLETED)
+        self._emit(Kind.RESPONSE, Response(request_id, model, api_tokens(usage), text(reason), service_tier(usage)))
 
     def _refuse(self) -> None:
         """A refused request can be retried with no line between, so one status covers all the attempts."""
@@ -233,9 +239,12 @@ def _model_calls(path: Path) -> Iterator[Event]:
             yield Event(time, Kind.ATTEMPT, waiting[-1][0], waiting[-1][2])
         elif came := fields(call.get("came")):
             request_id, model, agent = waiting.pop() if waiting else (None, None, None)
-            is_whole = bool(came.get("stop_reason")) and not came.get("isAborted")
+            reason = None if came.get("isAborted") else text(came.get("stop_reason"))
             yield Event(
-                time, Kind.RESPONSE, Response(request_id, model, api_tokens(came.get("usage")), is_whole, None), agent
+                time,
+                Kind.RESPONSE,
+                Response(request_id, model, api_tokens(came.get("usage")), reason, is_compaction=True),
+                agent,
             )
             if call.get("source") == "compact":
                 yield Event(time, Kind.COMPACTION, -1, agent)

@@ -11,12 +11,12 @@ An open invocation gathers each `Sign` of what happened in it. At its end they d
 """
 
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 
 from typing_extensions import override
 
 from turnmeter import Caveat, InvocationUsage, Outcome, SessionAccount, TokenUsage, UsageError
-from turnmeter.kit import Baseline, Fields, as_cost, covers, fields, four_counts, sum_tokens
+from turnmeter.kit import Baseline, Fields, as_cost, covers, fields, sum_tokens
 
 from ._profiles import UNKNOWN, AcpProfile, matches
 from ._usage import fuller_row, interpret, quota_rows
@@ -44,7 +44,7 @@ class Phase(Enum):
     LAGGING = auto()
 
 
-class Sign(Enum):
+class Sign(IntEnum):
     RUNNING = auto()  # protocol 2 has said so
     WORK = auto()  # the gauge moved, or a tool was called
     SEVERAL_REQUESTS = auto()
@@ -54,6 +54,7 @@ class Sign(Enum):
     OVERLAP = auto()  # with another prompt, whose figures the agent does not keep apart
     FAILURE = auto()
     CLEAR_APPROVED = auto()
+    GAP = auto()  # a message was lost, which may have been a prompt
 
 
 @dataclass(slots=True)
@@ -69,13 +70,13 @@ class Session(SessionAccount):
         super().__init__(harness, session_id=session_id)
         self.prompts: dict[object, _Prompt] = {}  # those that wait for their end
         self._connection = connection
-        self._process = connection.process
+        self._process: int | None = None  # the one in which its last prompt ended
         self._phase = Phase.NEW
         self._signs: set[Sign] = set()
         self._subagents: set[str] = set()  # the running ones
-        self._saved: Baseline | None = None
+        self._saved_baseline: Baseline | None = None
         self._sends_cost = False
-        self._last_usage: tuple[int, ...] | None = None
+        self._sends_usage = False
 
     @property
     def _profile(self) -> AcpProfile:
@@ -88,16 +89,15 @@ class Session(SessionAccount):
     @override
     def start(self, *, resumed: bool | None, saved: Baseline | None = None) -> None:
         self._phase = Phase.NEW if resumed is False else Phase.REOPENED
-        self._process = self._connection.process
-        self._saved = saved
+        self._saved_baseline = saved
         if resumed is None and saved:
             resumed = True
         super().start(resumed=resumed, saved=saved if self._profile.totals_survive_reload else None)
 
     def on_profile(self) -> None:
         """`Meter.start` may have come before it was known whether a saved baseline holds."""
-        if self._phase is Phase.REOPENED and self._saved:
-            self.start(resumed=True, saved=self._saved)
+        if self._phase is Phase.REOPENED and self._saved_baseline:
+            self.start(resumed=True, saved=self._saved_baseline)
 
     def on_load(self) -> None:
         if self._phase is not Phase.LAGGING:
@@ -169,7 +169,8 @@ class Session(SessionAccount):
             self._on_info(update)
             return None
         if not self.is_open:
-            if self._connection.hears_client or self._connection.protocol > 1:
+            knows_its_prompts = self._connection.hears_client or self._connection.protocol > 1
+            if knows_its_prompts and (Sign.GAP not in self._signs or self._phase is Phase.LOADING):
                 return self._on_spend_while_idle(update)
             if kind == "tool_call_update":  # it may follow the response
                 return None
@@ -188,6 +189,7 @@ class Session(SessionAccount):
     @override
     def note_gap(self) -> None:
         super().note_gap()
+        self._signs.add(Sign.GAP)
         for prompt in self.prompts.values():
             prompt.maybe_answered = True
         if self._profile.lags_after_cancel:
@@ -350,6 +352,7 @@ class Session(SessionAccount):
         elif Sign.OVERLAP in signs:  # an agent may count the later prompt with the one after both
             self.miss("tokens")
         self._phase = Phase.LAGGING if is_lagging else Phase.IN_USE
+        self._process = self._connection.process
 
     def _read(self, usage: object) -> TokenUsage | None:
         try:
@@ -376,16 +379,13 @@ class Session(SessionAccount):
             self._count_last_request(end, tokens)
         elif tokens:
             self._count_prompt(end, tokens)
-        self._last_usage = four_counts(tokens) if tokens else ()
+        self._sends_usage = True
         return tokens
 
     def _count_last_request(self, end: Fields, tokens: TokenUsage) -> None:
         is_the_later_prompts = Sign.OVERLAP in self._signs and self.prompts  # whose response repeats it
-        is_an_earlier_prompts = four_counts(tokens) == self._last_usage and Sign.OVERLAP not in self._signs
         if Sign.SEVERAL_REQUESTS in self._signs or is_the_later_prompts:
             self.note(Caveat.PARTIAL, "tokens")
-        if is_an_earlier_prompts:
-            self.note(Caveat.SHARED, "tokens")
         if not is_the_later_prompts:
             self.add(tokens, model=self._only_model(end), apart=True)
 
@@ -413,7 +413,7 @@ class Session(SessionAccount):
 
     def _flag_what_is_left_out(self, outcome: Outcome, ended: list[_Prompt], *, has_usage: bool) -> None:
         profile, signs = self._profile, self._signs
-        usually_has_usage = self._last_usage is not None or (profile is not UNKNOWN and profile.counts != "nothing")
+        usually_has_usage = self._sends_usage or (profile is not UNKNOWN and profile.counts != "nothing")
         is_answer = outcome is Outcome.COMPLETED and any(not prompt.is_command for prompt in ended)
         needs_usage = usually_has_usage or outcome is not Outcome.COMPLETED
         if (Sign.WORK in signs or is_answer) and (has_usage or needs_usage):

@@ -1,5 +1,6 @@
 """What differs between versions of Claude Code. Keys that only some versions send are read wherever they come."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from turnmeter.kit import version_numbers
@@ -21,6 +22,7 @@ VERSIONS = (
 NEWEST = VERSIONS[-1]
 
 
+@lru_cache
 def find_version(name: str | None) -> Version:
     numbers = version_numbers(name)
     if len(numbers) < 3:

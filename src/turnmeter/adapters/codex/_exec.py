@@ -18,6 +18,10 @@ class Exec:
     def __init__(self, reader: Reader[Thread]) -> None:
         self._reader = reader
         self._current: str | None = None
+        self._is_unsure = False  # whose total comes next
+
+    def note_gap(self) -> None:
+        self._is_unsure = True
 
     def read(self, event: Fields, session_id: str | None) -> InvocationUsage | None:
         if event["type"] == "thread.started":
@@ -37,11 +41,16 @@ class Exec:
     def _on_run(self, event: Fields, session_id: str | None) -> InvocationUsage | None:
         earlier = self._reader.accounts.get(session_id or self._current)
         self._current = text(event.get("thread_id"))
-        if not (earlier and earlier.is_open):
+        if earlier is None:
             return None
         thread = self._reader.account(session_id or self._current)
+        if earlier.session_id is None and thread is not earlier:  # a run lost its name, and may have been this thread's
+            thread.doubt()
+        if not earlier.is_open:
+            return None
         if thread is not earlier:  # that run was killed, or it still writes to the same pipe
             thread.note(Caveat.APPROXIMATE, "tokens")
+            self._is_unsure = True
         return earlier.close()
 
     def _on_end(self, thread: Thread, event: Fields) -> InvocationUsage | None:
@@ -50,12 +59,16 @@ class Exec:
             if is_known:
                 return None
             thread.note(Caveat.APPROXIMATE, "tokens")  # its start was missed, or it is another run's
+        may_be_anothers, self._is_unsure = self._is_unsure or not thread.is_open, False
         if event["type"] == "turn.failed":
             return _on_failure(thread, fields(event.get("error")))
         total = thread.read_tokens(normalize, event.get("usage"))
         thread.note_answer()  # where the provider sends no usage, Codex prints zeros or the old total
         thread.observe_tokens(total)
-        return thread.end(Outcome.COMPLETED)
+        record = thread.end(Outcome.COMPLETED)
+        if may_be_anothers:
+            thread.doubt()
+        return record
 
 
 def _on_failure(thread: Thread, error: Fields) -> InvocationUsage:

@@ -38,8 +38,8 @@ class ThreadSettings:
 
     def on_response(self, response: Fields) -> None:
         result = fields(response.get("result"))
-        if self._hears_client and "model" in result:
-            self.on_update(text(fields(result.get("thread")).get("id")), result)
+        if "model" in result:  # it opens a thread, perhaps in a new process, so what was known of it no longer holds
+            self.on_update(text(fields(result.get("thread")).get("id")), result if self._hears_client else {})
         elif "error" in response:
             for thread_id, override in [*self._overrides.items()]:
                 if override.request_id == response.get("id"):
