@@ -5,6 +5,7 @@ Needs `claude-agent-sdk` and `nemo-fabric-adapter-contract`. Run it with prompts
 
 import asyncio
 import sys
+from typing import Any
 
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ConversationResetMessage, ResultMessage
 from nemo_fabric_adapter_contract.models import AgentRunError, AgentRunResult, AgentRunStatus, AgentUsage
@@ -19,7 +20,7 @@ def agent_usage(record: InvocationUsage) -> AgentUsage:
     return AgentUsage(
         input_tokens=tokens.total_input,
         input_tokens_include_cache=True,
-        cached_input_tokens=tokens.cache.read,
+        cached_input_tokens=tokens.cache.read if tokens.cache else None,
         output_tokens=tokens.output,
         total_tokens=tokens.total,
         cost_usd=record.cost,
@@ -76,7 +77,7 @@ class ClaudeRuntime:
                 self.background.append(record)
         raise EOFError
 
-    def output(self, record: InvocationUsage) -> dict:
+    def output(self, record: InvocationUsage) -> dict[str, Any]:
         # AgentUsage has no place for a caveat, so the whole record goes into the output.
         return {"cost_usd": record.cost, "usage": record.model_dump(mode="json")}
 
@@ -92,7 +93,8 @@ class ClaudeRuntime:
 async def main(prompts: list[str], options: ClaudeAgentOptions | None = None) -> list[AgentRunResult]:
     async with ClaudeSDKClient(options) as client:
         runtime = ClaudeRuntime(client, resumed=bool(options and (options.resume or options.continue_conversation)))
-        return [await runtime.invoke(prompt) for prompt in prompts]
+        results = [await runtime.invoke(prompt) for prompt in prompts]
+    return results
 
 
 if __name__ == "__main__":

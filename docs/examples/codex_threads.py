@@ -29,7 +29,8 @@ def main(prompts: list[str]) -> None:
         thread = codex.thread_start()
         meter.start(thread.id, resumed=False)  # the SDK does not pass on that the thread is new
         for prompt in prompts:
-            print(stream(meter, thread, prompt).model_dump_json())
+            if record := stream(meter, thread, prompt):
+                print(record.model_dump_json())
 
 
 if __name__ == "__main__":

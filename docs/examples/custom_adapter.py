@@ -1,44 +1,39 @@
-"""An adapter for an imaginary harness, `acme`, which prints running totals with the cache inside input."""
+"""An adapter for an imaginary harness, `acme`, which reports each request, with the cache inside input."""
 
-from turnmeter import Adapter, InvocationUsage, Meter, Reader, TokenUsage, UsageError, register_adapter
+from typing import Any
 
-
-def normalize(raw) -> TokenUsage:
-    try:
-        return TokenUsage.from_inclusive(input=raw["prompt"], output=raw["reply"], cache_read=raw.get("cached"))
-    except (KeyError, TypeError) as error:
-        raise UsageError(f"expected `prompt` and `reply` counts, not {raw!r}") from error
+from turnmeter import Adapter, InvocationUsage, Meter, TokenUsage, register_adapter
+from turnmeter.kit import Fields, RequestReader, fields, inclusive_tokens, read_counts
 
 
-class AcmeReader(Reader):
-    def read(self, message, session_id) -> InvocationUsage | None:
+def normalize(usage: object) -> TokenUsage:
+    prompt, reply, cached = read_counts(fields(usage), ("prompt", "reply", "cached"), required=2)
+    return inclusive_tokens(prompt, reply, read=cached)
+
+
+class AcmeReader(RequestReader):
+    def read(self, message: Fields, session_id: str | None) -> InvocationUsage | None:
         match message:
-            case {"event": "begin", "chat": str(chat), "turn": str(turn)}:
-                self.account(chat).begin(turn)
-            case {"event": "end", "chat": str(chat)} if self.account(chat).is_open:  # a repeat finds it closed
-                account = self.account(chat)
-                try:
-                    total = normalize(message.get("total"))
-                except UsageError:
-                    total = None
-                    account.note("invalid", "tokens")
-                account.observe_tokens(total)
-                account.observe_cost(message.get("total_usd"))
-                return account.end()
+            case {"event": "begin", "chat": str(chat), "turn": str(turn)} if not self.is_repeat(turn):
+                return self.on_start(chat, turn)
+            case {"event": "call", "chat": str(chat), "id": str(call)} if not self.is_repeat(call):
+                tokens = self.on_work(chat).read_tokens(normalize, message.get("usage"))
+                self.on_request(chat, tokens, cost=message.get("usd"))
+            case {"event": "end", "chat": str(chat)}:
+                return self.on_end(chat)
         return None
 
 
 ADAPTER = Adapter("acme", normalize, AcmeReader)
 
-STREAM = [
+STREAM: list[dict[str, Any]] = [
     {"event": "begin", "chat": "c1", "turn": "t1"},
-    {"event": "end", "chat": "c1", "total": {"prompt": 900, "cached": 0, "reply": 40}, "total_usd": 0.01},
-    {"event": "begin", "chat": "c1", "turn": "t2"},
-    {"event": "end", "chat": "c1", "total": {"prompt": 1900, "cached": 800, "reply": 90}, "total_usd": 0.014},
+    {"event": "call", "chat": "c1", "id": "r1", "usage": {"prompt": 900, "reply": 40}, "usd": 0.01},
+    {"event": "call", "chat": "c1", "id": "r2", "usage": {"prompt": 1000, "cached": 800, "reply": 50}, "usd": 0.004},
+    {"event": "end", "chat": "c1"},
 ]
 
 if __name__ == "__main__":
     register_adapter(ADAPTER)  # a package would name it in the entry-point group `turnmeter.adapters`
-    meter = Meter("acme", resumed=False, on_usage=lambda record: print(record.model_dump_json()))
-    for message in STREAM:
-        meter.feed(message)
+    for record in Meter("acme").read(STREAM):
+        print(record.model_dump_json())

@@ -2,14 +2,17 @@
 
 import json
 import sys
+from typing import Any
+
+from openai import OpenAI
 
 from turnmeter import InvocationUsage, SessionAccount, normalize
 
-TOOLS = [{"type": "function", "name": "count_words", "parameters": {"properties": {"text": {"type": "string"}}}}]
+TOOLS: Any = [{"type": "function", "name": "count_words", "parameters": {"properties": {"text": {"type": "string"}}}}]
 
 
-def invoke(client, account: SessionAccount, model: str, prompt: str) -> InvocationUsage:
-    history = [{"role": "user", "content": prompt}]
+def invoke(client: OpenAI, account: SessionAccount, model: str, prompt: str) -> InvocationUsage:
+    history: Any = [{"role": "user", "content": prompt}]
     while True:
         try:
             response = client.responses.create(model=model, input=history, tools=TOOLS)
@@ -27,6 +30,4 @@ def invoke(client, account: SessionAccount, model: str, prompt: str) -> Invocati
 
 
 if __name__ == "__main__":
-    from openai import OpenAI
-
     print(invoke(OpenAI(), SessionAccount("my-agent", session_id="s1"), *sys.argv[1:]).model_dump_json())

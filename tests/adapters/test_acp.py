@@ -12,7 +12,12 @@ from turnmeter.adapters.acp import AcpProfile, register_agent
 CLAUDE, CODEX = "@agentclientprotocol/claude-agent-acp", "@agentclientprotocol/codex-acp"
 
 
-def connect(name="other", version="9.0.0", protocol=1, method="session/new"):
+@pytest.fixture(autouse=True)
+def known_agent(own_adapters):
+    register_agent(AcpProfile("known"))
+
+
+def connect(name="known", version="9.0.0", protocol=1, method="session/new"):
     return [
         {"id": 0, "result": {"protocolVersion": protocol, "agentInfo": {"name": name, "version": version}}},
         {"id": 1, "method": method, "params": {} if method == "session/new" else {"sessionId": "s"}},
@@ -43,39 +48,54 @@ def prompts(*inputs):
 
 
 @pytest.mark.parametrize(
-    ("more", "expected", "certain"),
+    ("more", "expected"),
     [
-        ({"totalTokens": 160}, tokens(100, 20, 30, 10, 5), True),
-        ({"totalTokens": 165}, tokens(100, 25, 30, 10, 5), True),
-        ({"totalTokens": 120}, tokens(60, 20, 30, 10, 5), True),
-        ({"totalTokens": 125}, tokens(60, 25, 30, 10, 5), True),
-        ({"totalTokens": 999}, tokens(100, 20, 30, 10, 5), False),
-        ({}, tokens(100, 20, 30, 10, 5), False),
-        ({"cachedReadTokens": 0, "cachedWriteTokens": 5, "totalTokens": 125}, tokens(100, 20, 0, 5, 5), False),
-        ({"cachedReadTokens": 91, "thoughtTokens": 21}, tokens(100, 41, 91, 10, 21), True),
-        ({"cachedReadTokens": 90, "thoughtTokens": 20, "totalTokens": 120}, tokens(0, 20, 90, 10, 20), True),
+        ({"totalTokens": 160}, tokens(100, 20, 30, 10, 5)),
+        ({"totalTokens": 165}, tokens(100, 25, 30, 10, 5)),
+        ({"totalTokens": 120}, tokens(60, 20, 30, 10, 5)),
+        ({"totalTokens": 125}, tokens(60, 25, 30, 10, 5)),
+        ({"totalTokens": 999}, tokens(100, 20, 30, 10, 5)),
+        ({}, tokens(100, 20, 30, 10, 5)),
+        ({"cachedReadTokens": 0, "cachedWriteTokens": 5, "totalTokens": 125}, tokens(100, 20, 0, 5, 5)),
+        ({"cachedReadTokens": 91, "thoughtTokens": 21}, tokens(100, 41, 91, 10, 21)),
+        ({"cachedReadTokens": 90, "thoughtTokens": 20, "totalTokens": 120}, tokens(0, 20, 90, 10, 20)),
     ],
 )
-def test_an_unknown_agents_total_settles_what_includes_what(more, expected, certain):
+def test_an_unknown_agents_total_settles_what_includes_what(more, expected):
     raw = {"inputTokens": 100, "outputTokens": 20, "cachedReadTokens": 30, "cachedWriteTokens": 10, "thoughtTokens": 5}
-    [record] = metered("acp", *connect(), *prompts(raw | more))
-    assert (record.tokens, record.tokens_caveat) == (expected, None if certain else "approximate")
+    [record] = metered("acp", *connect("other"), *prompts(raw | more))
+    assert (record.tokens, record.tokens_caveat) == (expected, "approximate")
     assert normalize("acp", raw | more) == expected
 
 
-def test_counts_that_have_only_risen_may_be_cumulative():
-    assert of_tokens(metered("acp", *connect(), *prompts(5, 5, 9, 0, 20))) == [
-        *((5, None), (5, "approximate"), (9, "approximate"), (0, "approximate"), (20, "approximate"))
-    ]
-    assert of_tokens(metered("acp", *connect(), *prompts(5, 3, 9))) == [(5, None), (3, None), (9, None)]
-    assert of_tokens(metered("acp", *connect(method="session/load"), *prompts(5))) == [(5, "approximate")]
+def test_an_agent_with_no_profile_is_approximate_and_named():
+    meter = Meter("acp")
+    *before, answer = *connect("other"), *prompt(2, 5, cost(3))
+    for message in before:
+        meter.feed(message)
+    [pending], record = meter.pending(), meter.feed(answer)
+    assert (of_tokens([record]), of_cost([pending, record])) == ([(5, "approximate")], [(3, "approximate")] * 2)
+    assert pending.agent == record.agent == "other"
+
+
+@pytest.mark.parametrize(("name", "raw"), [("known", usage(5, totalTokens=9)), ("codex-acp", usage(5))])
+def test_usage_that_contradicts_the_profile_is_approximate(name, raw):
+    assert of_tokens(metered("acp", *connect(name), *prompts(raw))) == [(5, "approximate")]
 
 
 def test_a_cumulative_agent(own_adapters):
-    register_agent(AcpProfile("other", counts="session"))
+    register_agent(AcpProfile("known", counts="session"))
     records = metered("acp", *connect(), *prompts(5, 12, None, 20, 25, {"inputTokens": "x"}, 40))
     assert of_tokens(records) == [
-        *((5, None), (7, None), (None, None), (8, "shared"), (5, None), (None, "invalid"), (None, "baseline_unknown"))
+        *(
+            (5, None),
+            (7, None),
+            (None, "partial"),
+            (8, "shared"),
+            (5, None),
+            (None, "invalid"),
+            (None, "baseline_unknown"),
+        )
     ]
 
 
@@ -98,7 +118,7 @@ def test_profiles_go_by_version(own_adapters):
 
 def test_the_gauge_is_not_spend_and_other_currencies_are_not_cost():
     [record] = metered(
-        "acp", *connect(), *prompt(2, None, update("usage_update", used=500, size=900), cost(3, "credits"))
+        "acp", *connect("other"), *prompt(2, None, update("usage_update", used=500, size=900), cost(3, "credits"))
     )
     assert (record.tokens, record.tokens_caveat, record.cost, record.cost_caveat) == (None, None, None, None)
 
@@ -155,9 +175,17 @@ def test_the_agents_requests_have_ids_of_their_own():
 
 
 def test_a_lost_response_or_request_is_flagged_and_then_forgotten():
-    messages = *connect(CLAUDE), prompt(2, 1)[0], *prompt(3, 5), *prompt(4, 6, cost(1))[1:], *prompt(5, 7)
-    records = [record for record in metered("acp", *messages) if not record.unprompted]
-    assert of_tokens(records) == [(5, "approximate"), (6, "approximate"), (7, None)]
+    messages = (
+        *connect(CLAUDE),
+        prompt(2, 1)[0],
+        *prompt(3, 5),
+        *prompt(4, 6, cost(1))[1:],
+        *prompts(None, None, None, 7, 8)[6:],
+    )
+    records = [
+        record for record in metered("acp", *messages) if record.outcome == "completed" and not record.unprompted
+    ]
+    assert of_tokens(records) == [(5, "approximate"), (6, "approximate"), (7, "approximate"), (8, None)]
 
 
 def test_claudes_rows_are_whole_only_if_they_exist_and_do_not_follow_a_reload():
@@ -246,7 +274,7 @@ def test_sdk_objects_need_their_session():
         ("claude-error", [(3115, None), (None, None), (1474, None), (None, "partial"), (1534, None)]),
         ("opencode-compact", [(1137, None), (1978, None), (None, "partial"), (1241, None)]),
         ("opencode-queued", [(1137, None), (None, "partial"), (1241, "approximate"), (1637, None)]),
-        ("claude-queued", [(3115, None), (0, "approximate"), (4121, "approximate"), (1812, None)]),
+        ("claude-queued", [(3115, None), (None, "partial"), (4121, "approximate"), (1812, None)]),
     ],
 )
 def test_work_that_goes_unreported_is_flagged_and_a_request_reported_twice_counts_once(name, expected):
@@ -260,7 +288,11 @@ def test_an_unreported_subagent_leaves_the_cost_partial_too():
 def test_an_unknown_agent_that_usually_reports_usage_is_partial_when_it_does_not():
     gauge = update("usage_update", used=1, size=9)
     messages = *prompt(2, None, gauge, reason="error"), *prompt(3, 5), *prompt(4, None, gauge)
-    assert of_tokens(metered("acp", *connect(), *messages)) == [(None, "partial"), (5, None), (None, "partial")]
+    assert of_tokens(metered("acp", *connect("other"), *messages)) == [
+        (None, "partial"),
+        (5, "approximate"),
+        (None, "partial"),
+    ]
     assert of_tokens(metered("acp", *connect(CODEX), *prompt(2, None, gauge))) == [(None, "partial")]
 
 
@@ -290,9 +322,9 @@ def test_a_saved_cost_on_the_agents_side(name, expected):
 
 
 def test_protocol_2_is_known_without_its_handshake():
-    assert of_tokens(metered("acp", *v2(2, 5), *v2(3, 9), resumed=False)) == [(5, None), (9, None)]
+    assert of_tokens(metered("acp", *v2(2, 5), *v2(3, 9), resumed=False)) == [(5, "approximate"), (9, "approximate")]
     gauge = update("usage_update", used=1, size=9)
-    assert of_tokens(metered("acp", *v2(2, 5)[2:], gauge, resumed=False)) == [(5, None)]
+    assert of_tokens(metered("acp", *v2(2, 5)[2:], gauge, resumed=False)) == [(5, "approximate")]
 
 
 def test_a_prompt_during_unprompted_work_overlaps_it():
@@ -326,3 +358,66 @@ def test_a_response_object_goes_to_the_session_that_the_caller_names():
 def test_work_that_follows_a_load_with_no_prompt_is_counted():
     [record] = metered("acp", *connect(CLAUDE, protocol=2, method="session/resume"), *v2(0, 5)[2:])
     assert (record.unprompted, record.tokens.input) == (True, 5)
+
+
+def test_zero_answers_a_command_and_no_prompt():
+    records = metered("acp", *connect(), *prompt(2, 0), *prompt(3, 0, words="/help"))
+    assert of_tokens(records) == [(None, "partial"), (0, None)]
+
+
+@pytest.mark.parametrize("work", [update("tool_call_update"), update("compaction_update")])
+def test_protocol_2_shows_more_requests_only_as_updates(work):
+    register_agent(AcpProfile("known", counts="last_request"))
+    assert of_tokens(metered("acp", *connect(protocol=2), *v2(2, 5, work), *v2(3, 6))) == [(5, "partial"), (6, None)]
+
+
+def test_the_work_of_a_lost_prompt_stays_one_invocation():
+    _, *rest = prompt(2, 5, cost(1), cost(3))
+    records = metered("acp", *connect(), '{"id":2,"meth', *rest, *prompt(3, 4, cost(4)))
+    assert of_cost(records) == [(3, "approximate"), (1, None)]
+
+
+def test_a_cancelled_request_and_an_unknown_state():
+    [record] = metered("acp", *connect(), prompt(2, 5)[0], {"id": 2, "error": {"code": -32800}})
+    assert (record.outcome, record.tokens_caveat) == ("cancelled", "partial")
+    states = [update("state_update", state=state) for state in ("unknown", "idle")]
+    assert metered("acp", *connect(protocol=2), *states) == []
+
+
+def test_a_child_session_may_run_again_and_outlive_the_connection():
+    runs, rests = (update("subagent_update", sessionId="c", state={"state": state}) for state in ("running", "idle"))
+    turns = *v2(2, 5, runs, rests, cost(1)), *v2(3, 6, runs, cost(3)), *v2(4, 7, cost(6))
+    records = metered("acp", *connect(CLAUDE, protocol=2), *turns)
+    assert of_cost(records[:3]) == [(1, None), (2, None), (3, "shared")]
+    assert (records[3].outcome, records[3].unprompted) == ("unfinished", True)
+
+
+def test_rows_with_one_name_are_summed():
+    row = {"model": "", "token_count": usage(4, cachedInputTokens=0, cachedWriteTokens=0)}
+    answered = prompt(2, 5, _meta={"quota": {"model_usage": [row, row]}})
+    assert of_tokens(metered("acp", *connect(CLAUDE), *answered)) == [(8, None)]
+
+
+def test_a_prompt_and_its_answer_delivered_again_add_nothing_but_an_id_may_be_reused():
+    assert of_tokens(metered("acp", *connect(), *prompt(2, 5), *prompt(2, 5), *prompt(2, 6))) == [(5, None), (6, None)]
+
+
+def test_a_plan_approved_with_a_cleared_context_is_never_silently_wrong_from_the_agents_side():
+    recording = RECORDINGS["acp/claude-plan-clear"]
+    records = metered("acp", *agents_side(*recording.messages()), resumed=False)
+    assert [record.cost_caveat is None for record in records] == [True, False, True, False, True]
+
+
+def test_usage_in_chunks_outside_a_prompt_is_a_record_unless_it_is_history():
+    def chunk(**meta):
+        return update("agent_message_chunk", _meta={"usage": usage(4), **meta})
+
+    records = metered(
+        "acp", *connect("qwen-code"), chunk(qwenTranscript={}), chunk(), *prompt(2, 4, chunk(durationMs=1))
+    )
+    assert (of_tokens(records), records[0].unprompted) == ([(4, None), (4, None)], True)
+
+
+def test_each_process_of_an_agent_that_restarts_its_totals_starts_from_zero():
+    first, second = (*connect("Copilot"), *prompts(5)), (*connect("Copilot", method="session/load"), *prompts(9))
+    assert of_tokens(metered("acp", *first, *second)) == [(5, None), (9, None)]

@@ -10,9 +10,10 @@ from simulators.claude import api_usage
 from turnmeter import Meter
 
 SINCE = "model_usage_since_last_result"
+MAIN, SIDE = "claude-sonnet-4-6", "claude-haiku-4-5"
 
 
-def rows(input, model="m", **more):
+def rows(input, model=MAIN, **more):
     counts = {"inputTokens": input, "outputTokens": 0, "cacheReadInputTokens": 0, "cacheCreationInputTokens": 0}
     return {model: {**counts, "costUSD": input, **more}}
 
@@ -34,7 +35,7 @@ def init(version="2.1.358"):
 def assistant(input, id="a", **more):
     return {
         "type": "assistant",
-        "message": {"id": id, "model": "m", "usage": api_usage(tokens(input, 1, 0, 0))},
+        "message": {"id": id, "model": MAIN, "usage": api_usage(tokens(input, 1, 0, 0))},
         **more,
     }
 
@@ -42,6 +43,9 @@ def assistant(input, id="a", **more):
 def probe(total):
     session = {"total_cost_usd": total, "model_usage": rows(total)}
     return {"type": "control_response", "response": {"response": {"session": session}}}
+
+
+COMPACTED = system("compact_boundary")  # so a step may be larger than `usage`
 
 
 def figures(*messages, resumed=False):
@@ -53,17 +57,17 @@ def figures(*messages, resumed=False):
 
 @pytest.mark.parametrize(("version", "starts_at_zero"), [("2.1.276", True), ("2.1.277", False), ("next", False)])
 def test_the_baseline_after_a_resume_goes_by_version(version, starts_at_zero):
-    records = metered("claude", init(version), result(3, 10), init(version), result(3, 15), resumed=True)
+    turn = init(version), COMPACTED
+    records = metered("claude", *turn, result(3, 10), *turn, result(3, 15), resumed=True)
     assert of_tokens(records) == [(10, None) if starts_at_zero else (3, "partial"), (5, None)]
     assert of_cost(records) == [(10, None) if starts_at_zero else (None, "baseline_unknown"), (5, None)]
 
 
 def test_get_usage_gives_the_baseline_only_before_the_first_turn():
-    assert figures(probe(7), init(), result(1, 10), probe(12), init(), result(1, 15), resumed=True) == [
-        (3, None),
-        (5, None),
-    ]
-    assert figures(init(), probe(7), result(1, 10)) == [(10, None)]
+    assert figures(
+        probe(7), init(), COMPACTED, result(1, 10), probe(12), init(), COMPACTED, result(1, 15), resumed=True
+    ) == [(3, None), (5, None)]
+    assert figures(init(), probe(7), COMPACTED, result(1, 10)) == [(10, None)]
 
 
 def test_zero_is_a_proven_baseline_if_the_totals_are_this_turn():
@@ -74,7 +78,7 @@ def test_zero_is_a_proven_baseline_if_the_totals_are_this_turn():
 def test_another_process_in_the_same_input_must_prove_its_baseline():
     first = result(10, 10, result_index=0)
     assert figures(first, result(2, 15, result_index=1)) == [(10, None), (5, None)]
-    assert of_tokens(metered("claude", first, result(2, 15, result_index=0)))[1] == (2, "partial")
+    assert of_tokens(metered("claude", first, result(2, 15, result_index=0)))[1] == (5, "approximate")
     assert figures(init("2.1.81"), result(3, 3), init("2.1.81"), result(10, 10)) == [(3, None), (10, None)]
 
 
@@ -89,6 +93,7 @@ def test_an_unfinished_turn_counts_each_response_once_with_its_final_output():
     synthetic = {"type": "assistant", "message": {"model": "<synthetic>", "usage": api_usage(tokens(99, 0, 0, 0))}}
     meter = Meter("claude")
     for message in (
+        init(),
         delta,
         assistant(4),
         assistant(4),
@@ -104,6 +109,7 @@ def test_an_unfinished_turn_counts_each_response_once_with_its_final_output():
 
 def test_a_result_after_close_is_flagged_as_holding_what_was_counted():
     meter = Meter("claude", resumed=False)
+    meter.feed(init())
     meter.feed(assistant(4))
     meter.close()
     assert of_tokens([meter.feed(result(4, 4, **{SINCE: rows(4)}))]) == [(4, "shared")]
@@ -181,9 +187,9 @@ def test_plain_results():
         plain(1, 20),
         resumed=False,
     )
-    assert of_tokens(records) == [(3, "partial"), (1, "partial"), (1, "partial")]
-    assert of_cost(records) == [(9, None), (1, None), (10, "shared")]
-    assert of_tokens(metered("claude", assistant(4), {"type": "result"})) == [(4, "partial")]
+    assert of_tokens(records) == [(3, "partial"), (1, "partial"), (1, "partial"), (None, "partial")]
+    assert of_cost(records) == [(9, None), (1, None), (10, "shared"), (None, "partial")]
+    assert of_tokens(metered("claude", init(), assistant(4), {"type": "result"})) == [(4, "partial")]
 
 
 @pytest.mark.parametrize(
@@ -238,10 +244,11 @@ def test_a_saved_baseline_must_be_proven_with_or_without_the_flag():
     first = Meter("claude")
     first.feed(result(5, 5, session_id="s"))
     for resumed in (True, None):
-        records = metered("claude", result(1, 9, session_id="s"), state=first.state(), resumed=resumed)
-        assert of_tokens(records) == [(1, "partial")]
+        for beside, expected in (([], (1, "partial")), ([COMPACTED], (4, "approximate"))):
+            messages = ({**message, "session_id": "s"} for message in (init(), *beside, result(1, 9)))
+            assert of_tokens(metered("claude", *messages, state=first.state(), resumed=resumed)) == [expected]
     plain = {"type": "result", "session_id": "s", "total_cost_usd": 9}
-    assert of_cost(metered("claude", plain, state=first.state())) == [(None, "baseline_unknown")]
+    assert of_cost(metered("claude", plain, state=first.state())) == [(4, "approximate")]
     assert of_cost(metered("claude", plain, state=first.state(), resumed=False)) == [(9, None)]
 
 
@@ -251,6 +258,7 @@ def test_a_fall_in_the_totals_is_a_reset_even_if_they_equal_this_turn():
 
 def test_a_reset_within_a_turn_leaves_one_record_and_one_session():
     meter = Meter("claude", resumed=False)
+    meter.feed({**init(), "session_id": "a"})
     messages = assistant(4, session_id="a"), {"type": "conversation_reset"}, {**init(), "session_id": "b"}, result(9, 5)
     *others, record = map(meter.feed, messages)
     assert (others, of_tokens([record]), of_cost([record])) == ([None] * 3, [(9, "partial")], [(None, "counter_reset")])
@@ -269,10 +277,10 @@ def test_a_probe_serves_one_session():
 
 def test_the_sdks_responses_count_by_id_or_else_by_their_usage():
     def response(input, **more):
-        return SimpleNamespace(content=[], model="m", usage=api_usage(tokens(input, 1, 0, 0)), **more)
+        return SimpleNamespace(content=[], model=MAIN, usage=api_usage(tokens(input, 1, 0, 0)), **more)
 
     responses = response(1), response(1), response(2), response(10, message_id="a"), response(10, message_id="b")
-    assert of_tokens(metered("claude", *responses)) == [(23, "partial")]
+    assert of_tokens(metered("claude", init(), *responses)) == [(23, "partial")]
 
 
 def test_an_error_subtype_is_a_failure_and_unreadable_usage_spoils_nothing_else():
@@ -303,10 +311,116 @@ def test_a_repeat_is_known_however_long_the_session_has_run():
 
 
 def test_a_plain_result_after_its_responses_is_exact_and_leaves_no_token_baseline():
-    records = metered("claude", assistant(3), {**result(3, 3), "modelUsage": {}}, result(1, 9), resumed=False)
+    records = metered("claude", init(), assistant(3), {**result(3, 3), "modelUsage": {}}, result(1, 9), resumed=False)
     assert of_tokens(records) == [(3, None), (1, "partial")]
 
 
 def test_a_background_task_may_hold_a_result_back_over_the_next_init():
     messages = system("task_started", task_id="t"), result(1, 1), init(), assistant(1), init(), result(1, 2)
-    assert figures(*messages) == [(1, None), (1, None)]
+    assert figures(*messages) == [(1, None), (1, None), (None, "partial")]
+
+
+def test_the_main_models_row_proves_a_saved_baseline_beside_a_subagent():
+    first = Meter("claude")
+    first.feed(result(5, 5, session_id="s"))
+    end = {**result(2, 17), "modelUsage": rows(7) | rows(10, SIDE)}
+    turn = init(), assistant(2), system("task_started", task_id="t", is_backgrounded=False), end
+    records = metered("claude", *({**message, "session_id": "s"} for message in turn), state=first.state())
+    assert of_tokens(records) == of_cost(records) == [(12, None)]
+
+
+def test_a_step_above_usage_with_no_other_work_in_sight_refutes_a_fresh_start():
+    assert figures(init(), assistant(3), result(3, 10)) == [(10, "shared")]
+    side_request = {**result(3, 10), "modelUsage": rows(3) | rows(7, SIDE)}
+    assert figures(init(), assistant(3), side_request) == [(10, None)]
+
+
+def test_a_start_in_mid_stream_flags_only_that_turn():
+    assert figures(assistant(3), result(3, 3), init(), assistant(2), result(2, 5)) == [(3, "approximate"), (2, None)]
+    subagent = assistant(4, "b", parent_tool_use_id="unseen")
+    assert figures(init(), subagent, assistant(3), result(3, 7)) == [(7, "shared")]
+
+
+@pytest.mark.parametrize(
+    "stream",
+    [
+        [system("init"), result(3, 3)],
+        [{**result(3, 3), "total_cost_usd": 0, "modelUsage": None}],
+        [{"type": "result", "usage": result(3, 3)["usage"]}],
+    ],
+)
+def test_another_products_stream_is_never_exact(stream):
+    assert of_tokens(metered("claude", *stream, resumed=False)) == [(3, "approximate")]
+
+
+def test_qwen_codes_stream_is_never_exact_as_claudes():
+    records = metered("claude", *RECORDINGS["qwen/error"].lines(), resumed=False)
+    assert [record.tokens_caveat for record in records] == ["invalid"] * 3
+
+
+def test_counts_that_a_gateway_sends_late_are_exact():
+    assert figures(init(), assistant(0), result(5, 5)) == [(5, None)]
+
+
+def test_a_background_task_that_still_runs_has_an_unfinished_record():
+    started = system("task_started", task_id="t", is_backgrounded=True)
+    _, task = metered("claude", init(), assistant(1), started, result(1, 1, uuid="r"), resumed=False)
+    assert (task.outcome, task.unprompted, task.invocation_id, task.parent_id) == ("unfinished", True, "t", "r")
+
+
+@pytest.mark.parametrize(
+    ("version", "caveat"), [("2.1.285", "partial"), ("2.1.358", "approximate"), ("9.0.0", "approximate")]
+)
+def test_a_killed_task_needs_no_notification(version, caveat):
+    started, killed = (
+        system("task_started", task_id="t"),
+        system("task_updated", task_id="t", patch={"status": "killed"}),
+    )
+    assert figures(init(version), started, killed, result(1, 3)) == [(3, caveat)]
+    shell = system("task_started", task_id="t", task_type="local_bash")
+    assert figures(init(version), shell, killed, result(3, 3)) == [(3, None)]
+
+
+@pytest.mark.parametrize(
+    ("more", "unprompted"),
+    [
+        ({"origin": {"kind": "peer"}}, True),
+        ({"origin": {"kind": "peer"}, "user_message_uuids": ["folded in"]}, False),
+        ({"origin": {"kind": "human"}}, False),
+    ],
+)
+def test_a_turn_that_no_user_started(more, unprompted):
+    assert metered("claude", init(), result(1, 1, **more))[0].unprompted is unprompted
+
+
+def test_end_after_a_failed_result_adds_nothing_once():
+    delivered = []
+    meter = Meter("claude", resumed=False, on_usage=delivered.append)
+    meter.feed(result(3, 3, is_error=True))
+    nothing = meter.end("failed")
+    assert (nothing.tokens.total, nothing.cost, len(delivered), meter.total.cost_exact) == (0, 0, 1, True)
+    assert (meter.end("failed").tokens_caveat, len(delivered)) == ("partial", 2)
+
+
+def test_a_run_that_fails_to_start_leaves_the_saved_baseline():
+    first = Meter("claude")
+    first.feed(result(5, 5, session_id="s"))
+    meter = Meter("claude", state=first.state())
+    assert of_cost([meter.feed({**result(0, 0, session_id="s"), "modelUsage": {}, "is_error": True})]) == [(0, None)]
+    assert meter.state().sessions["s"].cost == 5
+
+
+@pytest.mark.parametrize(
+    "priced", [f"{MAIN}[1m]", f"us.anthropic.{MAIN}-20260101-v1:0", f"{MAIN}@20260101", "claude-sonnet-4"]
+)
+def test_another_spelling_of_the_model_that_answered_is_no_other_model(priced):
+    assert figures(init(), assistant(3), {**result(3, 3), "modelUsage": rows(3, priced)}) == [(3, None)]
+
+
+def test_times_and_tier():
+    records = RECORDINGS["claude/fast-mode"].records()
+    results = [message for message in RECORDINGS["claude/fast-mode"].messages() if message["type"] == "result"]
+    assert [record.service_tier for record in records] == ["fast", "fast", None]
+    assert [record.duration for record in records] == [message["duration_ms"] / 1000 for message in results]
+    [alone] = metered("claude", result(1, 1, duration_ms=1500, written_at="2026-01-01T00:00:02Z"))
+    assert alone.started_at.isoformat() == "2026-01-01T00:00:00.500000+00:00"

@@ -42,7 +42,7 @@ def figures(*messages, **options):
 @pytest.mark.parametrize(
     ("messages", "expected"),
     [
-        ([OUTPUT, usage(5, 5), usage(12, 7)], (12, None)),
+        ([OUTPUT, usage(5, 5), usage(12, 7)], (12, "approximate")),
         ([usage(5, 5)], (5, "approximate")),
         ([OUTPUT, usage(30, 5), usage(37, 7)], (12, "approximate")),
         ([usage(30, 0)], (None, "baseline_unknown")),
@@ -61,7 +61,7 @@ def test_after_a_revert_a_known_total_is_a_repeat_and_a_step_from_one_is_proven(
 
 def test_a_fork_that_repeats_its_sources_total_counts_nothing():
     records = RECORDINGS["codex/app-fork-stale-first"].records()
-    assert of_tokens(records)[1] == (None, None)
+    assert of_tokens(records)[1] == (0, None)
 
 
 def test_after_a_fall_last_stands_in():
@@ -81,7 +81,7 @@ def test_late_copies_add_nothing():
 
 def test_a_lost_total_or_a_lost_end_is_flagged():
     lost_total = turn("1", usage(5, 5), '{"method":"thread/tokenUsage/updated","par')
-    assert figures(NEW, *lost_total, *turn("2", usage(20, 8))) == [(5, "partial"), (15, "shared")]
+    assert figures(NEW, *lost_total, *turn("2", usage(20, 8))) == [(5, "approximate"), (15, "approximate")]
     assert figures(NEW, *turn("1", usage(5, 5))[:-1], *turn("2", usage(9, 4))) == [(5, "partial"), (4, None)]
     assert figures(NEW, *turn("1", usage(5, 5))[1:], *turn("2", usage(9, 4))) == [(None, "partial"), (4, None)]
 
@@ -246,3 +246,88 @@ def test_a_turn_result_with_no_items_is_still_a_response():
 def test_a_repeat_after_a_revert_pays_for_no_response():
     repeated = turn("2", OUTPUT, usage(5, 5), usage(9, 4))
     assert figures(NEW, *turn("1", usage(5, 5)), say("thread/reverted"), *repeated)[1] == (4, "partial")
+
+
+def test_a_subagent_that_inherits_its_parents_total_is_counted_from_its_own_requests():
+    for first in (
+        [usage(37, 7, "c")],
+        [usage(30, 30, "c"), usage(37, 7, "c")],
+        [item("agentMessage", "c"), usage(99, 7, "c")],
+    ):
+        child = turn("c1", *first, thread="c", root="1")
+        assert figures(NEW, *turn("1", usage(30, 30), *child)) == [(37, None)]
+
+
+def test_a_subagent_that_still_runs_at_the_end_is_unfinished():
+    *child, _ = turn("c1", usage(7, 7, "c"), thread="c", root="1")
+    records = metered("codex", NEW, *turn("1", *child))
+    assert [(record.outcome, record.unprompted) for record in records] == [("completed", False), ("unfinished", True)]
+    assert figures(NEW, *turn("1", *child)[:-1]) == [(7, "partial")]
+
+
+def test_equal_requests_are_each_counted():
+    [record] = metered("codex", NEW, *turn("1", usage(5, 5), usage(10, 5), usage(15, 5)))
+    assert (record.requests, record.max_request_input) == (3, 5)
+
+
+def test_a_refused_turn_bills_nothing():
+    assert figures(NEW, turn("1")[0], say("turn/completed", turn={"id": "1", "status": "failed"})) == [(0, None)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"), [("agentMessage", (15, "approximate")), ("commandExecution", (65, "approximate"))]
+)
+def test_a_turn_result_holds_a_saved_baseline_against_last(kind, expected):
+    def ran(meter, id, total, last):
+        pair = {"total": counts(total), "last": counts(last)}
+        return meter.feed(
+            SimpleNamespace(id=id, status="completed", items=[{"type": kind}], usage=pair), session_id="t"
+        )
+
+    first = Meter("codex", resumed=False)
+    ran(first, "1", 10, 10)
+    assert of_tokens([ran(Meter("codex", state=first.state()), "3", 75, 15)]) == [expected]
+
+
+def test_two_exec_runs_in_one_pipe_are_not_exact():
+    def run(thread, input):
+        end = {"type": "turn.completed", "usage": {"input_tokens": input, "output_tokens": 0}}
+        return {"type": "thread.started", "thread_id": thread}, {"type": "turn.started"}, end
+
+    a, b = run("a", 10), run("b", 30)
+    records = metered("codex", *a[:2], *b[:2], a[2], b[2], resumed=False)
+    assert [record.tokens_caveat for record in records] == ["partial", "approximate", "approximate"]
+
+
+def settings_of(*messages):
+    return [([row.model for row in record.models], record.service_tier) for record in metered("codex", *messages)]
+
+
+def test_the_tier_follows_the_clients_overrides():
+    recording = RECORDINGS["codex/app-wire-models"]
+    tiers = [record.service_tier for record in recording.records()]
+    assert tiers == [None, None, None, "priority", None, "priority", "priority", "priority", "priority", None, None]
+    first, second = recording.records()[1].models  # the turn that changes the model compacts on the old one
+    assert [first.model, second.model] == [request["model"] for request in recording.invocations[1]["requests"]]
+
+
+def test_a_model_is_named_only_where_it_cannot_be_stale():
+    start = {"id": 1, "method": "thread/start", "params": {}}
+    started = {"id": 1, "result": {"thread": {"id": "t"}, "model": "a", "serviceTier": "flex"}}
+    override = {
+        "id": 2,
+        "method": "turn/start",
+        "params": {"threadId": "t", "collaborationMode": {"settings": {"model": "b"}}},
+    }
+    spend = NEW, *turn("1", usage(5, 5))
+    assert settings_of(started, *spend) == settings_of(start, started, '{"id":2,"met', *spend) == [([], None)]
+    assert settings_of(start, started, override, *spend) == [(["b"], "flex")]
+    assert settings_of(start, started, override, {"id": 2, "error": {}}, *spend) == [(["a"], "flex")]
+    assert settings_of(say("thread/settings/updated", threadSettings={"model": "c"}), *spend) == [(["c"], None)]
+
+
+def test_a_turns_times_are_codexs_own():
+    recording = RECORDINGS["codex/app-two-threads"]
+    turns = [message["params"]["turn"] for message in recording.messages() if message.get("method") == "turn/completed"]
+    times = [(record.started_at.timestamp(), record.duration) for record in recording.records()]
+    assert times == [(each["startedAt"], each["durationMs"] / 1000) for each in turns]

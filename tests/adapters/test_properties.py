@@ -10,7 +10,7 @@ from corpus import COUNTS, RECORDINGS, flat
 from hypothesis import given
 from hypothesis import strategies as st
 from simulators import histories, total
-from simulators.acp import Acp
+from simulators.acp import Acp, UnknownAgent
 from simulators.claude import Claude
 from simulators.codex import AppServer, Exec
 
@@ -46,17 +46,48 @@ def errors(record, bill):
         yield record.cost_caveat, [round(record.cost - bill.cost, 9)]
 
 
-@each_simulator
+def assert_true_of(record, bill):
+    for caveat, above in errors(record, bill):
+        if caveat in (None, "partial"):
+            assert max(above) <= 0, record
+        if caveat in (None, "shared"):
+            assert min(above) >= 0, record
+
+
+@pytest.mark.parametrize("simulator", [Claude, AppServer, Exec, Acp, UnknownAgent])
 @given(data=st.data(), with_state=st.booleans(), stated=st.booleans())
 def test_a_figure_is_exact_or_its_caveat_is_true(simulator, data, with_state, stated):
     history = data.draw(histories(simulator, faults=True))
     for record, sent in replay(simulator, history, with_state=with_state, stated=stated):
         assert record.tokens or record.tokens_caveat or not sent.bill.tokens.total
-        for caveat, above in errors(record, sent.bill):
-            if caveat in (None, "partial"):
-                assert max(above) <= 0, record
-            if caveat in (None, "shared"):
-                assert min(above) >= 0, record
+        assert_true_of(record, sent.bill)
+
+
+@each_simulator
+@given(data=st.data())
+def test_a_gap_taints_what_it_touches_and_later_invocations_are_exact_again(simulator, data):
+    [process] = data.draw(histories(simulator, faults=False, sessions=1, processes=1, epilogue=4))
+    ends = [index for index, sent in enumerate(process.sent) if sent.bill]
+    first = sum(sent.session is None for sent in process.sent)  # without its handshake, an agent stays unknown
+    lost = data.draw(st.integers(first, ends[-5]))
+    meter = Meter(simulator.HARNESS, resumed=False)
+    for index, sent in enumerate(process.sent):
+        record = meter.feed('{"cut' if index == lost else sent.message)
+        if record and sent.bill:
+            assert_true_of(record, sent.bill)
+    assert (record.tokens, record.tokens_caveat, record.cost_caveat) == (sent.bill.tokens, None, None)
+    assert not meter.total.tokens_exact
+
+
+@each_simulator
+@given(data=st.data())
+def test_after_a_late_start_a_figure_is_exact_or_its_caveat_is_true(simulator, data):
+    [process] = data.draw(histories(simulator, faults=False, sessions=1, processes=1))
+    meter = Meter(simulator.HARNESS)
+    for sent in process.sent[data.draw(st.integers(0, len(process.sent))) :]:
+        record = meter.feed(sent.message)
+        if record and sent.bill:
+            assert_true_of(record, sent.bill)
 
 
 @each_simulator

@@ -4,7 +4,7 @@ import json
 from types import SimpleNamespace
 
 import pytest
-from corpus import COUNTS, RECORDINGS, flat, score
+from corpus import COUNTS, RECORDINGS, flat, four, score
 from helpers import agents_side, metered
 
 from turnmeter import Meter
@@ -51,6 +51,21 @@ def test_raw_lines_give_what_parsed_messages_give(name):
         ("acp/claude-error", "completed failed completed failed completed"),
         ("acp/codex-error", "completed failed completed failed completed"),
         ("acp/codex-v2-error", "completed failed completed failed completed"),
+        ("opencode/run-error", "failed failed"),
+        ("opencode/run-overflow", "completed"),
+        ("opencode/run-interrupt", "unfinished unfinished completed"),
+        ("opencode/server-error", "failed failed completed"),
+        ("opencode/server-abort-tool", "cancelled completed"),
+        ("opencode/server-queued", "completed completed completed"),
+        ("copilot/abort", "cancelled completed"),
+        ("copilot/api-error", "failed completed"),
+        ("copilot/queued", "completed completed"),
+        ("pi/rpc-abort", "cancelled cancelled completed"),
+        ("pi/rpc-api-error", "failed completed"),
+        ("pi/rpc-compact-failed", "completed completed completed completed failed"),
+        ("gemini-cli/stream-interrupt", "cancelled unfinished"),
+        ("gemini-cli/json-error", "failed cancelled"),
+        ("qwen/error", "completed failed completed"),
     ],
 )
 def test_outcomes(name, outcomes):
@@ -66,6 +81,7 @@ def test_outcomes(name, outcomes):
         ("claude/json-background", None, False),
         ("codex/app-subagent-outlives", 1, True),
         ("acp/claude-v2-background", 2, False),
+        ("pi/rpc-cache-warm", 1, True),
     ],
 )
 def test_work_outside_any_prompt(name, unprompted, has_parent):
@@ -97,7 +113,7 @@ def test_claudes_sdk_objects_give_what_the_sdk_passes_on(name):
 
 def test_an_old_claude_sdk_has_exact_costs_and_flags_subagents():
     name = "claude/sdk-turns-v2.1.81"
-    records = metered("claude", *claude_objects(name))
+    records = metered("claude", *claude_objects(name), resumed=False)
     assert [(r.cost, r.cost_caveat) for r in records] == [(i["cost"], None) for i in RECORDINGS[name].invocations]
     assert [record.tokens_caveat for record in records] == [None, "partial", None, None]
 
@@ -152,3 +168,48 @@ def test_the_agents_side_of_acp_is_enough_for_one_session(name):
     if name == "claude-error":
         del expected[1]  # on this side, an error before any work cannot be told from that of another request
     assert metered("acp", *from_agent, resumed=False) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "unprompted"), [("opencode/server-subagent-background", [1, 2]), ("copilot/subagent-outlives", [1, 3])]
+)
+def test_a_background_subagent_and_the_answer_to_its_notice_name_their_prompt(name, unprompted):
+    records = RECORDINGS[name].records()
+    assert [index for index, record in enumerate(records) if record.unprompted] == unprompted
+    assert {records[index].parent_id for index in unprompted} == {records[0].invocation_id} != {None}
+
+
+@pytest.mark.parametrize("name", [name for name in RECORDINGS if RECORDINGS[name].format != "run-json"])
+def test_a_late_start_gives_no_new_figure_as_exact(name):
+    """`opencode run` marks no start, so what is left of it can look whole."""
+    recording = RECORDINGS[name]
+    messages, sound = recording.messages(), recording.replay()
+    for start in range(1, len(messages)):
+        meter = Meter(recording.harness)
+        for number, message in enumerate(messages[start:], start + 1):
+            record = meter.feed(message)
+            for whole in sound.get(("stream.jsonl", number), ()) if record else ():
+                if record.tokens and not record.tokens_caveat:
+                    assert four(record.tokens) == four(whole.tokens), (start, number)
+                if record.cost and not record.cost_caveat:
+                    assert record.cost == pytest.approx(whole.cost), (start, number)
+
+
+@pytest.mark.parametrize("name", RECORDINGS)
+def test_asking_for_pending_records_and_state_changes_nothing(name):
+    recording = RECORDINGS[name]
+    meter, records = Meter(recording.harness, resumed=False), []
+    for line in recording.lines():
+        records += filter(None, [meter.feed(line)])
+        assert {pending.outcome for pending in meter.pending()} <= {"unfinished"}
+        assert meter.state().harness == recording.harness
+    assert records + meter.close() == metered(recording.harness, *recording.lines(), resumed=False)
+
+
+@pytest.mark.parametrize(
+    "name", ["opencode/server-turns", "copilot/queued", "pi/rpc-turns", "gemini-cli/stream-router"]
+)
+def test_records_have_ids_and_times(name):
+    records = RECORDINGS[name].records()
+    assert len({record.invocation_id for record in records} - {None}) == len(records)
+    assert all(record.started_at.year == 2026 and 0 < record.duration < 60 for record in records)

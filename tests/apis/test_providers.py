@@ -1,115 +1,17 @@
-"""`normalize` for every adapter. The right answers follow from each vendor's documented convention."""
+"""`normalize` for every adapter."""
 
 from types import SimpleNamespace
 
 import pytest
 from helpers import tokens
+from langchain_core.messages.ai import UsageMetadata, add_usage
+from pydantic_ai.usage import RequestUsage, RunUsage
+from usage_objects import CASES, FRAMEWORK_CASES, HARNESS_CASES, chat
 
 from turnmeter import UsageError, normalize
 from turnmeter.testing import check_adapter
 
-CASES = {
-    "anthropic, null details": (
-        "anthropic",
-        {"input_tokens": 12, "cache_read_input_tokens": 500, "cache_creation_input_tokens": None, "output_tokens": 40}
-        | {"cache_creation": None, "output_tokens_details": None},
-        tokens(12, 40, 500, 0),
-    ),
-    "anthropic, no cache": ("anthropic", {"input_tokens": 12, "output_tokens": 40}, tokens(12, 40)),
-    "anthropic, subsets": (
-        "anthropic",
-        {"input_tokens": 1, "output_tokens": 40, "cache_creation_input_tokens": 90}
-        | {"cache_creation": {"ephemeral_5m_input_tokens": 30, "ephemeral_1h_input_tokens": 60}}
-        | {"output_tokens_details": {"thinking_tokens": 25}},
-        tokens(1, 40, 0, 90, 25, write_ephemeral_5m=30, write_ephemeral_1h=60),
-    ),
-    "anthropic, iterations": (
-        "anthropic",
-        {
-            "input_tokens": 400,
-            "output_tokens": 30,
-            "iterations": [
-                {"type": "compaction", "input_tokens": 9000, "output_tokens": 250},
-                {"type": "advisor_message", "input_tokens": 100, "output_tokens": 20},
-                {"type": "message", "input_tokens": 400, "output_tokens": 30},
-            ],
-        },
-        tokens(9500, 300),
-    ),
-    "openai responses": (
-        "openai",
-        {"input_tokens": 1000, "input_tokens_details": {"cached_tokens": 600, "cache_write_tokens": 300}}
-        | {"output_tokens": 9, "output_tokens_details": {"reasoning_tokens": 4}, "total_tokens": 1009},
-        tokens(100, 9, 600, 300, 4),
-    ),
-    "openai chat": (
-        "openai",
-        {"prompt_tokens": 1000, "prompt_tokens_details": {"cached_tokens": 600, "cache_write_tokens": 300}}
-        | {"completion_tokens": 9, "completion_tokens_details": None},
-        tokens(100, 9, 600, 300),
-    ),
-    "deepseek": (
-        "openai",
-        {
-            "prompt_tokens": 1000,
-            "prompt_cache_hit_tokens": 768,
-            "prompt_cache_miss_tokens": 232,
-            "completion_tokens": 9,
-        },
-        tokens(232, 9, 768, 0),
-    ),
-    "xai": (
-        "openai",
-        {"prompt_tokens": 500, "completion_tokens": 20, "total_tokens": 640}
-        | {"completion_tokens_details": {"reasoning_tokens": 120}},
-        tokens(500, 140, reasoning=120),
-    ),
-    "a gateway with top-level reasoning": (
-        "openai",
-        {"prompt_tokens": 500, "completion_tokens": 200, "reasoning_tokens": 120, "total_tokens": 820},
-        tokens(500, 320, reasoning=120),
-    ),
-    "litellm": (
-        "openai",
-        {"prompt_tokens": 900, "cache_read_input_tokens": 700, "cache_creation_input_tokens": 150}
-        | {"completion_tokens": 5, "prompt_tokens_details": {"cached_tokens": 0}},
-        tokens(50, 5, 700, 150),
-    ),
-    "gemini": (
-        "gemini",
-        {"promptTokenCount": 300, "cachedContentTokenCount": 100, "candidatesTokenCount": 15, "thoughtsTokenCount": 85},
-        tokens(200, 100, 100, 0, 85),
-    ),
-    "gemini, tool use": ("gemini", {"prompt_token_count": 300, "tool_use_prompt_token_count": 7}, tokens(307, 0)),
-    "bedrock": (
-        "bedrock",
-        {"inputTokens": 45, "outputTokens": 12, "totalTokens": 2157, "cacheReadInputTokens": 2000}
-        | {"cacheWriteInputTokens": 100}
-        | {"cacheDetails": [{"ttl": "1h", "inputTokens": 70}, {"ttl": "5m", "inputTokens": 30}]},
-        tokens(45, 12, 2000, 100, write_ephemeral_5m=30, write_ephemeral_1h=70),
-    ),
-}
-HARNESS_CASES = {
-    "claude": ("claude", {"input_tokens": 12, "output_tokens": 40}, tokens(12, 40, 0, 0)),
-    "claude row": (
-        "claude",
-        {"inputTokens": 1, "outputTokens": 9, "cacheReadInputTokens": 3, "cacheCreationInputTokens": 4},
-        tokens(1, 9, 3, 4),
-    ),
-    "codex exec": (
-        "codex",
-        {"input_tokens": 90, "cached_input_tokens": 50, "cache_write_input_tokens": 30, "output_tokens": 9}
-        | {"reasoning_output_tokens": 2},
-        tokens(10, 9, 50, 30, 2),
-    ),
-    "codex app": ("codex", {"inputTokens": 90, "cachedInputTokens": 50, "outputTokens": 9}, tokens(40, 9, 50, 0)),
-    "acp": (
-        "acp",
-        {"inputTokens": 90, "cachedReadTokens": 50, "outputTokens": 9, "totalTokens": 149},
-        tokens(90, 9, 50, 0),
-    ),
-}
-ALL = CASES | HARNESS_CASES
+ALL = CASES | HARNESS_CASES | FRAMEWORK_CASES
 
 
 @pytest.mark.parametrize("case", ALL)
@@ -132,7 +34,17 @@ def test_gemini_live_and_empty_metadata():
 
 
 @pytest.mark.parametrize(
-    "case", ["anthropic, null details", "openai responses", "litellm", "gemini", "bedrock", *[*HARNESS_CASES][1:]]
+    "case",
+    [
+        "anthropic, null details",
+        "openai responses",
+        "litellm",
+        "gemini",
+        "bedrock",
+        *[*HARNESS_CASES][1:5],
+        "langchain",
+        "pydantic-ai",
+    ],
 )
 @pytest.mark.parametrize("name", ["anthropic", "claude", "openai", "gemini", "bedrock", "codex", "acp"])
 def test_another_convention_is_refused(case, name):
@@ -160,6 +72,26 @@ def test_another_convention_is_refused(case, name):
             {"input_tokens": 1, "output_tokens": 1, "cache_creation": {"ephemeral_1h_input_tokens": 2}},
             "exceed",
         ),
+        ("anthropic", ALL["qwen"][1], "total_tokens=99 is not the sum"),
+        ("qwen", ALL["anthropic, null details"][1], "cache_creation_input_tokens=None belongs"),
+        ("qwen", {"input_tokens": 9, "output_tokens": 1, "cache_read_input_tokens": 5}, "total_tokens=None is not"),
+        ("openai", chat(50, 12, total_tokens=60), "total_tokens=60 is not the sum of prompt_tokens"),
+        ("openai", chat(50, 12, total_tokens=99, reasoning_tokens=5), "total_tokens=99 is not the sum"),
+        ("openai", chat(50, 12, total_tokens=82, cached_tokens=20), "total_tokens=82 is not the sum"),
+        ("openai", chat(50, 12, cached_tokens=20, num_cached_tokens=30), "cached_tokens=20 and num_cached_tokens=30"),
+        (
+            "openai",
+            chat(2168, 1, prompt_tokens_details={"cached_tokens": 2161, "cache_write_tokens": 2161}),
+            "both 2161: ambiguous",
+        ),
+        ("openai", chat(1.5, 1), "prompt_tokens must be an integer"),
+        ("gemini", {"promptTokenCount": 5, "totalTokenCount": 9}, "totalTokenCount=9 is not the sum"),
+        ("bedrock", {"inputTokens": 5, "outputTokens": 1, "totalTokens": 9}, "totalTokens=9 is not the sum"),
+        ("langchain", {"input_tokens": 5, "output_tokens": 1, "total_tokens": 9}, "total_tokens=9 is not the sum"),
+        ("opencode", {**ALL["opencode"][1], "total": 22}, "total=22 is not the sum"),
+        ("pi", {**ALL["pi"][1], "totalTokens": 10}, "totalTokens=10 is not the sum"),
+        ("gemini-cli", {**ALL["gemini-cli json"][1], "total": 99}, "total=99 is not the sum"),
+        ("copilot", ALL["acp"][1], "belongs to the usage of another"),
         ("codex", {"total": {}, "last": {}}, "Meter"),
         ("acp", {"used": 5, "size": 9}, "input_tokens is missing"),
     ],
@@ -181,7 +113,33 @@ def test_errors_name_the_adapter_the_field_and_the_value(name, raw, words):
         ),
         ("bedrock", {"inputTokens": 1, "outputTokens": 2}, tokens(1, 2)),
         ("gemini", {"candidatesTokenCount": 2}, tokens(0, 2)),
+        ("gemini", {"trafficType": "ON_DEMAND"}, None),
+        ("anthropic", {"input_tokens": 1.0, "output_tokens": 2.0}, tokens(1, 2)),
+        ("openai", {"requests": 1, "input_tokens": 0, "output_tokens": 0}, None),
+        ("copilot", {"model": "m", "cacheReadTokens": 0}, None),
+        (
+            "langchain",
+            {"input_tokens": 5, "output_tokens": 1, "total_tokens": 9, "output_token_details": {"reasoning": 3}},
+            tokens(5, 4, reasoning=3),
+        ),
+        (
+            "anthropic",
+            {"input_tokens": 4, "output_tokens": 2}
+            | {
+                "iterations": [{"type": "message", "input_tokens": 9, "output_tokens": 0}, {"type": "fallback_message"}]
+            },
+            tokens(4, 2),
+        ),
     ],
 )
 def test_edges(name, raw, expected):
     assert normalize(name, raw) == expected
+
+
+def test_langchains_and_pydantic_ais_own_objects():
+    one = UsageMetadata(input_tokens=10, output_tokens=2, total_tokens=12, input_token_details={"cache_read": 6})
+    assert normalize("langchain", add_usage(one, one)) == tokens(8, 4, 12)
+    request = RequestUsage(input_tokens=10, output_tokens=2, cache_read_tokens=6, cache_write_tokens=3)
+    assert normalize("pydantic-ai", RunUsage() + request + request) == tokens(2, 4, 12, 6)
+    assert normalize("pydantic-ai", RequestUsage(input_tokens=10)) == tokens(10, 0)
+    assert normalize("pydantic-ai", RunUsage(requests=1)) is None

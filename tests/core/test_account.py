@@ -1,7 +1,11 @@
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
 import pytest
 from helpers import of_cost, of_tokens, tokens
 
-from turnmeter import InvocationUsage, ModelUsage, SessionAccount
+from turnmeter import InvocationUsage, ModelUsage, SessionAccount, normalize
+from turnmeter.kit import Baseline
 
 
 @pytest.fixture
@@ -36,14 +40,16 @@ def test_requests_sum_by_model_and_a_repeated_id_replaces_its_copy(account):
             ModelUsage(model="a", tokens=tokens(1, 9), cost=0.1),
             ModelUsage(model="b", tokens=tokens(40, 2), cost=0.3),
         ],
+        requests=3,
+        max_request_input=20,
     )
     assert account.end() == InvocationUsage(harness="mine", session_id="s1")
 
 
-def test_rows_are_given_only_if_they_sum_to_the_record(account):
+def test_rows_sum_to_the_record_with_an_unnamed_one_beside_the_named(account):
     account.add(tokens(1, 1), model="a")
     account.add(tokens(1, 1))
-    assert account.end().models == ()
+    assert [row.model for row in account.end().models] == ["a", ""]
     account.add(tokens(1, 1), model="a")
     account.observe_cost(0.5)
     assert account.end().models == (ModelUsage(model="a", tokens=tokens(1, 1)),)
@@ -56,7 +62,7 @@ def test_a_request_with_no_usage_makes_the_figure_partial(account, apart):
     account.add(None, apart=apart)
     account.add(tokens(5, 1), cost=0.1, apart=apart)
     record = account.end()
-    assert (of_tokens([record]), of_cost([record])) == ([(5, "partial")], [(0.1, None if apart else "partial")])
+    assert (of_tokens([record]), of_cost([record])) == ([(5, "partial")], [(0.1, "partial")])
 
 
 def test_running_totals_give_steps_and_a_fall_gives_none(account):
@@ -263,12 +269,12 @@ def test_each_count_matters_to_a_step(account, count):
     assert account.observe_tokens(only(6)) is None
 
 
-def test_rebasing_counts_nothing_and_leaves_nothing_owed(account):
+def test_rebasing_counts_nothing_and_makes_the_baseline_sure(account):
     account.miss()
     account.add(tokens(3, 0), cost=3)
     account.rebase_tokens({"a": tokens(10, 0)})
     account.rebase_cost(10, by_model={"a": 10})
-    assert account.end() == InvocationUsage(harness="mine", session_id="s1")
+    assert of_tokens([account.end()]) == [(None, "partial")]
     account.observe_cost(12, by_model={"a": 12})
     assert account.is_open
     account.observe_tokens({"a": tokens(15, 0)})
@@ -318,3 +324,162 @@ def test_an_unknown_baseline_is_not_a_reset(account):
 def test_seen_gives_a_step_only_the_subsets_that_it_lacks(account):
     account.observe_tokens(tokens(1, 5, reasoning=2), seen=tokens(1, 5))
     assert account.end().tokens.reasoning == 2
+
+
+def test_a_request_that_is_apart_counts_once(account):
+    account.add(tokens(5, 1), cost=1, request_id="r", apart=True)
+    account.add(tokens(6, 1), cost=2, request_id="r", apart=True)
+    record = account.end()
+    assert (record.tokens, record.cost, record.requests) == (tokens(5, 1), 1, 1)
+
+
+def test_the_callers_dict_of_costs_may_change(account):
+    by_model = {}
+    for total in (0.25, 0.75):
+        by_model["m"] = total
+        account.observe_cost(total, by_model=by_model)
+        record = account.end()
+    assert record.models == (ModelUsage(model="m", cost=0.5),)
+
+
+def test_pending_follows_a_change_to_any_earlier_request(account):
+    for name, input in (("a", 1), ("b", 10), ("c", 100), ("a", 2), ("c", 200)):
+        account.add(tokens(input, 0), model=name, request_id=name)
+        pending = account.pending()
+    assert (pending.tokens.input, pending.requests, pending.max_request_input) == (212, 3, 200)
+    account.name_model("b", request_id="a")
+    assert [(row.model, row.tokens.input) for row in account.end().models] == [("b", 12), ("c", 200)]
+
+
+def test_a_request_that_began_must_report_or_be_refused(account):
+    def after(*steps):
+        for verb in steps:
+            verb()
+        return of_tokens([account.end()])[0]
+
+    begins, is_refused = partial(account.expect, "r"), partial(account.refuse, "r")
+    reports = partial(account.add, tokens(5, 0), request_id="r")
+    assert after(begins, reports) == after(begins, is_refused, begins, reports) == (5, None)
+    assert after(begins, begins, reports) == after(reports, begins) == (5, "partial")
+    assert after(begins) == (None, "partial")
+    assert after(begins, is_refused) == (0, None)
+
+
+def test_zero_beside_work_is_no_measurement(account):
+    account.add(tokens(0, 0), cost=0)
+    answered = account.end()
+    account.add(tokens(5, 0), cost=0, apart=True)
+    account.add(tokens(5, 0), cost=1, apart=True)
+    unpriced = account.end()
+    account.start(resumed=False)
+    records = [answered, unpriced, *observed(account, (0, 0), (5, 0))]
+    account.note_answer()
+    records += observed(account, (5, 0))
+    assert of_tokens(records) == [(None, "partial"), (10, None), (0, None), (5, None), (None, "partial")]
+    assert of_cost(records) == [(0, "partial"), (1, "partial"), (0, None), (0, "partial"), (0, "partial")]
+
+
+def test_a_sum_is_no_request_but_bounds_the_requests_in_it(account):
+    account.add(tokens(5, 0, 10, 20), apart=True)
+    account.add_sum(tokens(50, 0))
+    record = account.end()
+    assert (record.requests, record.max_request_input) == (None, 50)
+    account.add_sum(tokens(50, 0))
+    assert account.end().max_request_input is None
+
+
+def test_a_part_with_no_price_makes_the_cost_partial(account):
+    account.add_sum(tokens(5, 0), cost=1)
+    account.add_sum(tokens(5, 0))
+    assert of_cost([account.end()]) == [(1, "partial")]
+
+
+SAVED = Baseline(tokens={"main": tokens(10, 0), "side": tokens(10, 0)}, cost=20)
+
+
+@pytest.mark.parametrize(
+    ("totals", "seen_all", "expected_tokens", "expected_cost"),
+    [
+        ({"main": 15, "side": 10}, True, (5, None), (5, None)),
+        ({"main": 15, "side": 17}, True, (12, None), (12, None)),
+        ({"main": 18, "side": 10}, False, (8, "approximate"), (8, "approximate")),
+        ({"main": 10, "side": 17, "new": 5}, False, (12, "approximate"), (12, "approximate")),
+        ({"main": 18, "side": 10}, True, (5, "partial"), (None, "baseline_unknown")),
+        ({"main": 13, "side": 10}, False, (5, "partial"), (None, "baseline_unknown")),
+        ({"main": 9, "side": 30}, False, (5, "partial"), (None, "baseline_unknown")),
+    ],
+)
+def test_a_witness_proves_or_refutes_a_saved_baseline(account, totals, seen_all, expected_tokens, expected_cost):
+    account.start(resumed=True, saved=SAVED)
+    account.observe_tokens({model: tokens(n, 0) for model, n in totals.items()}, seen=tokens(5, 0), seen_all=seen_all)
+    account.observe_cost(sum(totals.values()))
+    records = [account.end()]
+    assert (of_tokens(records), of_cost(records)) == ([expected_tokens], [expected_cost])
+
+
+def test_a_proven_baseline_needs_no_witness_and_a_fallback_does(account):
+    totals = {"main": tokens(18, 0), "side": tokens(10, 0)}
+    account.start(resumed=True, saved=SAVED.model_copy(update={"proven": True}))
+    account.observe_tokens(totals, seen=tokens(5, 0))
+    assert of_tokens([account.end()]) == [(8, None)]
+    for witness, expected in ((8, (8, None)), (5, (5, "partial"))):
+        account.start(resumed=True)
+        account.observe_tokens(totals, seen=tokens(witness, 0), fallbacks=[Baseline(), SAVED])
+        assert of_tokens([account.end()]) == [expected]
+
+
+def test_a_witness_refutes_a_start_at_zero_and_doubts_the_cost_beside_tokens_that_fell(account):
+    for total, cost in ((30, 30), (20, 35)):
+        account.observe_tokens(tokens(total, 0), seen=tokens(5, 0), seen_all=True)
+        account.observe_cost(cost)
+        assert of_cost([account.end()]) == [(30, "shared") if total == 30 else (5, "approximate")]
+
+
+def test_a_doubt_outlasts_the_process(account):
+    account.doubt("cost")
+    later = SessionAccount("mine")
+    later.start(resumed=True, saved=account.baseline)
+    records = observed(later, (5, 5), (6, 6))
+    assert (of_tokens(records), of_cost(records)) == ([(5, None), (1, None)], [(5, "approximate"), (1, None)])
+
+
+@pytest.mark.parametrize(("shown_write", "expected"), [(9, (4, 5)), (8, (None, None))])
+def test_requests_give_a_step_its_durations_only_if_they_show_every_write(account, shown_write, expected):
+    account.add(tokens(1, 1, 0, shown_write, write_ephemeral_5m=4, write_ephemeral_1h=shown_write - 4), model="a")
+    account.observe_tokens({"a": tokens(1, 70, 0, 9), "b": tokens(3, 3, 0, 0)})
+    cache = account.end().tokens.cache
+    assert (cache.write_ephemeral_5m, cache.write_ephemeral_1h) == expected
+
+
+def test_a_subagents_record_is_absorbed_with_its_rows_requests_and_caveats(account):
+    child = SessionAccount("mine")
+    child.add(tokens(7, 0), model="small", cost=1)
+    child.add(tokens(2, 0), cost=2)
+    child.note("shared", "cost")
+    account.add(tokens(5, 0), cost=4, apart=True)
+    account.name_model("large")
+    account.absorb(child.end())
+    record = account.end()
+    rows = [(row.model, row.tokens.input) for row in record.models]
+    assert rows == [("large", 5), ("small", 7), ("", 2)]
+    assert (record.requests, record.max_request_input, record.cost, record.cost_caveat) == (3, 7, 7, "shared")
+    account.add(tokens(5, 0), cost=4)
+    account.absorb(InvocationUsage(harness="mine", tokens_caveat="invalid", cost_caveat="counter_reset"))
+    assert of_tokens([account.pending()]) == [(5, "partial")]
+    assert of_cost([account.end()]) == [(4, "partial")]
+
+
+def test_times_and_tier(account):
+    start = datetime(2026, 1, 1, tzinfo=UTC)
+    account.describe(started_at=start, service_tier="flex")
+    account.describe(started_at=start + timedelta(1), ended_at=start + timedelta(seconds=90), service_tier="default")
+    account.describe(ended_at=start - timedelta(1))
+    record = account.end()
+    assert (record.started_at, record.duration, record.service_tier) == (start, 90, "flex")
+    assert account.end() == InvocationUsage(harness="mine", session_id="s1")
+
+
+def test_usage_that_cannot_be_read_is_invalid(account):
+    read = partial(account.read_tokens, partial(normalize, "anthropic"))
+    assert (read(None), account.end().tokens_caveat) == (None, None)
+    assert (read({"input_tokens": "x"}), account.end().tokens_caveat) == (None, "invalid")

@@ -1,4 +1,4 @@
-"""What users store. `python tests/test_formats.py` writes the schemas again; the samples in `stored` never change."""
+"""What users store. Running this file writes the schemas again; the samples in `stored` never change."""
 
 import json
 from pathlib import Path
@@ -80,6 +80,17 @@ def test_stored_state_opens_whole_and_continues_its_session(file, name):
 def test_state_of_a_newer_format_is_refused():
     with pytest.raises(ValueError, match="format version 1, not 2"):
         MeterState.model_validate_json('{"version": 2, "harness": "claude", "sessions": []}')
+
+
+def test_what_0_2_0_stored_opens_whole():
+    for model, file in ((InvocationUsage, "record-0.2.0.json"), (MeterState, "state-0.2.0.json")):
+        text = (STORED / file).read_text()
+        assert model.model_validate_json(text).model_dump(mode="json") == json.loads(text)
+
+
+def test_what_0_1_0_stored_fits_the_published_schemas():
+    for model, file in ((InvocationUsage, "record.json"), (MeterState, "state-v1-claude.json")):
+        jsonschema.Draft202012Validator(published(model)).validate(json.loads((STORED / file).read_text()))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,49 +10,124 @@ from pathlib import Path
 import pytest
 
 import turnmeter
+from turnmeter import Reader, SessionAccount, kit
 
 PACKAGE = Path(turnmeter.__file__).parent
-# Each imports only from those before it.
-LAYERS = [
-    *("_usage", "_invocation", "_shapes", "_cumulative", "_book", "_account", "_reader"),
-    *("adapters", "_registry", "_meter", "__init__"),
-    *("_extras", "otel", "prices", "testing", "cli", "__main__"),
+CORE = [
+    *("_usage", "_invocation", "_shapes", "_recent", "_lines", "_cumulative", "_witness", "_book", "_draft"),
+    *("_account", "_reader", "_request_reader", "_registry", "_meter", "__init__", "kit"),
 ]
-EDGES = LAYERS[LAYERS.index("_extras") :]
-PURE = {"abc", "collections", "dataclasses", "enum", "functools", "json", "logging", "math", "operator", "re"}
-PURE |= {
-    "contextlib",
-    "decimal",
-    "importlib",
-    "reprlib",
-    "sys",
-    "threading",
-    "typing",
-    "pydantic",
-    "pydantic_core",
-    "typing_extensions",
+ON_THE_KIT = ["apis", "adapters", "logs"]
+EDGES = ["logs", "_extras", "_rates", "otel", "prices", "budget", "testing", "cli", "__main__"]
+LAYERS = [*CORE, "apis", "adapters", *EDGES]  # each imports only from those before it
+SHARED_READINGS = {
+    ("adapters.claude", "apis.anthropic"),
+    ("adapters.copilot", "apis.openai"),
+    ("logs", "adapters.claude"),
+    ("logs", "adapters.codex"),
+}
+PURE = {
+    *("abc", "collections", "contextlib", "dataclasses", "datetime", "decimal", "enum", "fnmatch", "functools"),
+    *("importlib", "inspect", "io", "json", "logging", "math", "operator", "re", "reprlib", "sys", "threading"),
+    *("typing", "pydantic", "pydantic_core", "typing_extensions"),
 }
 PUBLIC = {
     "turnmeter": "Adapter CacheUsage Caveat CumulativeCostTracker InvocationUsage Meter MeterState ModelUsage Outcome "
     "Reader SessionAccount TokenUsage UsageError UsageTotal adapter_names add_token_usage get_adapter normalize "
     "register_adapter",
+    "turnmeter.kit": "Baseline Fields Recent RequestAccount RequestReader SessionRequired as_cost as_json as_seconds "
+    "as_time camel convention covers details disjoint_tokens fields four_counts inclusive_tokens items read_counts "
+    "readable sum_tokens text token_steps version_numbers",
     "turnmeter.adapters.acp": "AcpProfile register_agent",
+    "turnmeter.budget": "Budget",
+    "turnmeter.logs": "read state",
     "turnmeter.otel": "UsageRecorder span_attributes",
-    "turnmeter.prices": "CostEstimate estimate_cost",
+    "turnmeter.prices": "CostEstimate Prices estimate_cost",
     "turnmeter.testing": "check_adapter running_totals token_usages",
 }
+MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in sorted(PACKAGE.rglob("*.py"))}
 
 
-@pytest.mark.parametrize("path", sorted(PACKAGE.rglob("*.py")), ids=lambda path: str(path.relative_to(PACKAGE)))
-def test_a_module_imports_only_what_is_under_it(path):
-    parts = path.relative_to(PACKAGE).with_suffix("").parts
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.ImportFrom) and node.level:
-            target = (*parts[: len(parts) - node.level], node.module)[0].partition(".")[0]
-            assert LAYERS.index(target) <= LAYERS.index(parts[0])
-        elif isinstance(node, ast.Import | ast.ImportFrom) and parts[0] not in EDGES:
-            names = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
-            assert {name.partition(".")[0] for name in names} <= PURE
+def imports_of(module, source):
+    """The full name of everything that is imported, whether relatively or not."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = ["turnmeter", *module.split(".")][: -node.level] if node.level else []
+            yield from (".".join(filter(None, [*base, node.module, alias.name])) for alias in node.names)
+
+
+def room_of(name):
+    first, _, rest = name.partition(".")
+    if first in ("adapters", "apis"):
+        return f"{first}.{rest.partition('.')[0]}"
+    return first if first in LAYERS else "__init__"
+
+
+def breaches(module, source):
+    room = room_of(module)
+    layer = room.partition(".")[0]
+    for name in imports_of(module, source):
+        package, _, inner = name.partition(".")
+        target = room_of(inner)
+        if package != "turnmeter":
+            is_allowed = layer in EDGES or package in PURE
+        elif layer in ON_THE_KIT:
+            is_public = inner in turnmeter.__all__ or inner.removeprefix("kit.") in kit.__all__
+            is_allowed = is_public or target == room or (room, target) in SHARED_READINGS
+        else:
+            target_layer = target.partition(".")[0]
+            is_allowed = LAYERS.index(target_layer) <= LAYERS.index(layer) and target_layer not in ("adapters", "apis")
+        if not is_allowed:
+            yield name
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_a_module_imports_only_what_it_may(module):
+    assert [*breaches(module, MODULES[module].read_text())] == []
+
+
+@pytest.mark.parametrize(
+    ("module", "source"),
+    [
+        ("_account", "from turnmeter import Meter"),
+        ("_account", "import turnmeter._meter"),
+        ("_account", "from ._meter import Meter"),
+        ("_meter", "import os"),
+        ("adapters.pi", "from turnmeter._usage import LARGEST"),
+        ("adapters.pi", "from turnmeter.kit import _anything"),
+        ("adapters.pi", "from . import qwen"),
+        ("adapters.claude._reader", "from ..codex._usage import normalize"),
+        ("logs._files", "from .._lines import decode"),
+        ("cli._run", "from ..adapters import claude"),
+    ],
+)
+def test_the_check_of_imports_can_fail(module, source):
+    assert len([*breaches(module, source)]) == 1
+
+
+@pytest.mark.parametrize("module", [module for module in MODULES if module.partition(".")[0] in ON_THE_KIT])
+def test_adapters_and_log_readers_neither_use_nor_shadow_a_private_member_of_the_core(module):
+    members = [*dir(kit.RequestAccount("x")), *dir(Reader), *dir(kit.RequestReader), *dir(SessionAccount)]
+    members += vars(type("Idle", (kit.RequestReader,), {"read": None})("x", None, {}))
+    private = {name for name in members if re.match("_[a-z]", name)}
+    nodes = [*ast.walk(ast.parse(MODULES[module].read_text()))]
+    used = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    used |= {
+        each.name
+        for node in nodes
+        if isinstance(node, ast.ClassDef)
+        for each in node.body
+        if isinstance(each, ast.FunctionDef)
+    }
+    assert {"_draft", "_saved", "_payer"} <= private
+    assert used & private == set()
+
+
+@pytest.mark.parametrize("module", [module for module in CORE if module not in ("_registry", "__init__")])
+def test_the_core_names_no_harness(module):
+    assert re.findall(r"(?i)claude|codex|\bacp\b|opencode|copilot|gemini|qwen", MODULES[module].read_text()) == []
 
 
 def python(code):
@@ -61,7 +137,7 @@ def python(code):
 def test_importing_loads_no_edge_and_no_adapter():
     loaded = python("import sys, turnmeter; print(*sys.modules)").stdout.split()
     assert "turnmeter._meter" in loaded
-    assert not {f"turnmeter.{name}" for name in (*EDGES, "adapters")} & set(loaded)
+    assert not {f"turnmeter.{name}" for name in (*EDGES, "adapters", "apis")} & set(loaded)
 
 
 @pytest.mark.parametrize("name", PUBLIC)
@@ -79,6 +155,7 @@ def test_public_names_are_listed_documented_and_on_the_api_page(name):
         ("otel", "opentelemetry", "import turnmeter.otel as otel; otel.UsageRecorder()"),
         ("prices", "genai_prices", "import turnmeter.prices"),
         ("prices", "genai_prices", "import turnmeter.cli as cli; cli.main(['--estimate', 'file'])"),
+        ("prices", "genai_prices", "import turnmeter.budget as budget; budget.Budget(dollars=1)"),
         ("testing", "hypothesis", "import turnmeter.testing"),
     ],
 )

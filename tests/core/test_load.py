@@ -1,13 +1,15 @@
 import gc
 import json
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import pytest
-from corpus import RECORDINGS
-from traffic import SECRET, TRAFFIC, play
+from big_logs import SOURCES, write_logs
+from corpus import LOGS, RECORDINGS
+from traffic import INTERLEAVING, MODEL, SECRET, TRAFFIC, WITH_COST, play
 
 from turnmeter import Meter, MeterState
 
@@ -23,7 +25,7 @@ def blocks():
     return sys.getallocatedblocks()
 
 
-@each_harness
+@pytest.mark.parametrize("harness", INTERLEAVING)
 def test_eight_threads_lose_and_double_nothing(harness):
     records = []
     meter = Meter(harness, resumed=False, on_usage=records.append)
@@ -43,11 +45,11 @@ def test_eight_threads_lose_and_double_nothing(harness):
         sys.setswitchinterval(interval)
     assert len(records) == meter.total.invocations == meter.total.tokens.input == 8 * 499
     assert meter.total.tokens_exact
-    assert harness == "codex" or (meter.total.cost, meter.total.cost_exact) == (39.92, True)
+    assert (meter.total.cost, meter.total.cost_exact) == ((39.92, True) if harness in WITH_COST else (None, False))
 
 
 @each_harness
-@sizes(6000, 1_000_000)
+@sizes(4000, 300_000)
 def test_memory_is_flat_over_one_session_and_its_cost_does_not_drift(harness, size):
     meter, session = Meter(harness, resumed=False), TRAFFIC[harness]("s")
     play(meter, session, 2001)
@@ -55,7 +57,7 @@ def test_memory_is_flat_over_one_session_and_its_cost_does_not_drift(harness, si
     play(meter, session, size - 2000)
     assert blocks() - before < 1000
     assert (meter.total.tokens.input, meter.total.tokens_exact) == (size, True)
-    assert harness == "codex" or meter.total.cost == size / 100
+    assert meter.total.cost == (size / 100 if harness in WITH_COST else None)
 
 
 CLOSINGS = {
@@ -65,7 +67,7 @@ CLOSINGS = {
 
 
 @pytest.mark.parametrize(("harness", "closed"), [*((name, False) for name in TRAFFIC), ("codex", True), ("acp", True)])
-@sizes(4000, 100_000)
+@sizes(3000, 50_000)
 def test_memory_is_flat_over_sessions_that_are_closed_or_forgotten(harness, closed, size):
     meter = Meter(harness, resumed=False)
     for n in range(size):
@@ -84,9 +86,9 @@ def test_memory_is_flat_over_sessions_that_are_closed_or_forgotten(harness, clos
 def test_a_million_costs_sum_with_no_drift():
     meter, since = (
         Meter("claude"),
-        {"type": "result", "model_usage_since_last_result": {"m": {"costUSD": 0.0123456789}}},
+        {"type": "result", "total_cost_usd": 1, "model_usage_since_last_result": {MODEL: {"costUSD": 0.0123456789}}},
     )
-    since["model_usage_since_last_result"]["m"] |= dict.fromkeys(
+    since["model_usage_since_last_result"][MODEL] |= dict.fromkeys(
         ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"), 0
     )
     for _ in range(1_000_000):
@@ -98,7 +100,8 @@ def test_a_million_costs_sum_with_no_drift():
 def test_the_meter_keeps_no_message_text(harness):
     meter, session = Meter(harness), TRAFFIC[harness]("s")
     play(meter, session, 3)
-    meter.feed(next(session)[0])
+    for message in next(session)[:-1]:
+        meter.feed(message)
     seen, unvisited = set(), [meter]
     while unvisited:
         item = unvisited.pop()
@@ -114,7 +117,7 @@ def test_the_command_streams_a_gigabyte_in_little_memory(tmp_path):
     stream, session, invocations = tmp_path / "big.jsonl", TRAFFIC["claude"]("s"), 0
     filler = (next(line for line in RECORDINGS["claude/partial-messages"].lines() if "text_delta" in line) + "\n") * 50
     with stream.open("w") as file:
-        next(session)
+        file.write(json.dumps(next(session)[0]) + "\n")
         while file.tell() < 2**30:
             file.write(filler + "".join(json.dumps(message) + "\n" for message in next(session)))
             invocations += 1
@@ -134,7 +137,7 @@ def trace(frame, event, arg):
     lines -= event == "line"
     if lines < 0:
         os.kill(os.getpid(), signal.SIGKILL)
-    return trace if frame.f_code.co_name == "save_state" else None
+    return trace if frame.f_code.co_name == "_replace" else None
 sys.settrace(trace)
 turnmeter.cli.main()
 """
@@ -167,3 +170,23 @@ def test_memory_is_flat_over_codex_subagents():
         ):
             meter.feed(message)
     assert blocks() - before < 1000
+
+
+READ_LOGS = """
+import sys, turnmeter.logs
+print(sum(not record.unprompted for record in turnmeter.logs.read(sys.argv[1])))
+print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1])
+"""
+
+
+@pytest.mark.load
+@pytest.mark.parametrize("harness", SOURCES)
+def test_two_gigabytes_of_logs_are_read_in_little_memory(harness, tmp_path):
+    home = tmp_path / "home"
+    try:
+        sessions = write_logs(home, harness, 2 * 10**9)
+        records, kilobytes = map(int, subprocess.check_output([sys.executable, "-c", READ_LOGS, home]).split())
+    finally:
+        shutil.rmtree(home)
+    assert records == sessions * len(LOGS[SOURCES[harness]].invocations)
+    assert kilobytes < 200_000

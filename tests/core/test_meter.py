@@ -1,4 +1,6 @@
 import json
+from functools import partial
+from uuid import UUID
 
 import pytest
 from corpus import RECORDINGS
@@ -6,13 +8,15 @@ from helpers import metered, of_cost
 
 from turnmeter import Adapter, Meter, Reader, UsageError, UsageTotal, get_adapter, register_adapter
 
+HARNESSES = sorted({recording.harness for recording in RECORDINGS.values()})
+
 
 def result(cost, session="s"):
     return {"type": "result", "session_id": session, "total_cost_usd": cost}
 
 
 def init(session="s"):
-    return {"type": "system", "subtype": "init", "session_id": session}
+    return {"type": "system", "subtype": "init", "session_id": session, "claude_code_version": "2.1.358"}
 
 
 @pytest.mark.parametrize(
@@ -30,8 +34,8 @@ def test_a_line_is_as_good_as_its_message(encode):
     assert of_cost(metered("claude", encode(result(0.1)), resumed=False)) == [(0.1, None)]
 
 
-@pytest.mark.parametrize("harness", ["claude", "codex", "acp"])
-def test_what_is_no_message_is_passed_over_in_silence(harness, caplog):
+@pytest.mark.parametrize("harness", HARNESSES)
+def test_what_is_no_message_is_passed_over_and_warned_of_only_if_nothing_else_came(harness, caplog):
     noise = [
         "",
         "\n",
@@ -46,19 +50,27 @@ def test_what_is_no_message_is_passed_over_in_silence(harness, caplog):
         object(),
         {"a": 1},
     ]
-    assert (metered(harness, *noise), caplog.messages) == ([], [])
+    sound = next(recording for recording in RECORDINGS.values() if recording.harness == harness).lines()
+    assert (metered(harness, *noise, *sound), caplog.messages) == (metered(harness, *sound), [])
+    assert metered(harness, *noise) == []
+    assert caplog.messages == [f"{harness}: none of the input was understood as this harness's output"]
 
 
-@pytest.mark.parametrize("batch", [[result(0.1)], json.dumps([result(0.1)]), b"[]"])
-def test_a_list_is_the_callers_mistake(batch):
-    with pytest.raises(TypeError, match="feed each item"):
-        Meter("claude").feed(batch)
+@pytest.mark.parametrize("encode", [list, json.dumps])
+def test_a_line_may_end_several_invocations_and_each_is_returned_once(encode):
+    delivered = []
+    meter = Meter("claude", resumed=False, on_usage=delivered.append)
+    assert meter.feed(encode([])) is None
+    first = meter.feed(encode([result(total) for total in (1, 3, 6, 10)]))
+    assert (of_cost(delivered), meter.total.cost) == ([(1, None), (2, None), (3, None), (4, None)], 10)
+    assert [first, meter.feed('{"type":"user"}'), meter.feed({}), *meter.close()] == delivered
+    assert (meter.feed({}), meter.close()) == (None, [])
 
 
 @pytest.mark.parametrize("broken", ['{"type":"result","result":"a secret', '{"a":' * 100_000, "{"], ids=len)
 def test_a_broken_line_may_have_been_a_total(broken, caplog):
     records = metered("claude", broken, result(0.1), result(0.3), broken, result(0.6), result(1.0), resumed=False)
-    assert of_cost(records) == [(0.1, "shared"), (0.2, None), (0.3, "shared"), (0.4, None)]
+    assert of_cost(records) == [(0.1, "approximate"), (0.2, None), (0.3, "approximate"), (0.4, None)]
     assert caplog.messages == ["claude: unreadable message (broken JSON) passed over"] * 2
 
 
@@ -70,7 +82,7 @@ def test_a_reader_that_raises_does_not_take_the_agent_down(own_adapters, caplog)
 
     register_adapter(Adapter("fragile", lambda raw: None, Fragile))
     records = metered("fragile", {"cost": 1}, {"secret": 2}, {"cost": 3}, resumed=False)
-    assert of_cost(records) == [(1, None), (2, "shared")]
+    assert of_cost(records) == [(1, None), (2, "approximate")]
     assert caplog.messages == ["fragile: unreadable message (KeyError) passed over"]
 
 
@@ -168,7 +180,7 @@ def test_a_meter_needs_a_harness_and_state_that_fits():
 
 def test_a_broken_line_flags_only_the_first_session_that_follows():
     records = metered("claude", "{", result(1, "a"), result(1, "b"), resumed=False)
-    assert of_cost(records) == [(1, "shared"), (1, None)]
+    assert of_cost(records) == [(1, "approximate"), (1, None)]
 
 
 def test_end_with_no_session_at_all():
@@ -178,7 +190,7 @@ def test_end_with_no_session_at_all():
 @pytest.mark.parametrize("name", RECORDINGS)
 def test_only_its_own_adapter_recognizes_a_stream_and_it_does_so_in_time(name):
     messages = RECORDINGS[name].messages()
-    for harness in ("claude", "codex", "acp"):
+    for harness in HARNESSES:
         claimed = [*map(get_adapter(harness).reader.recognizes, messages)]
         assert any(claimed) == (harness == RECORDINGS[name].harness)
         if any(claimed):
@@ -187,4 +199,85 @@ def test_only_its_own_adapter_recognizes_a_stream_and_it_does_so_in_time(name):
 
 @pytest.mark.parametrize("log", [{"type": "system"}, {"type": "result"}, {"total_cost_usd": 1}, {"method": 7}])
 def test_no_adapter_recognizes_a_json_log_line(log):
-    assert not any(get_adapter(harness).reader.recognizes(log) for harness in ("claude", "codex", "acp"))
+    assert not any(get_adapter(harness).reader.recognizes(log) for harness in HARNESSES)
+
+
+WHOLE = {
+    "text": lambda lines: "\n".join(lines),
+    "bytes with a mark and CRLF": lambda lines: "\r\n\r\n".join(lines).encode("utf-8-sig"),
+    "lines": iter,
+    "lines of bytes": lambda lines: [f"{line}\n".encode() for line in lines],
+    "messages": lambda lines: map(json.loads, lines),
+    "server-sent events": lambda lines: "".join(f"event: message\ndata: {line}\n\n" for line in lines),
+    "pretty documents": lambda lines: "\n".join(json.dumps(json.loads(line), indent=2) for line in lines),
+    "an array": lambda lines: json.dumps([*map(json.loads, lines)], indent=2).splitlines(),
+    "whole floats": lambda lines: [json.loads(line, parse_int=float) for line in lines],
+}
+
+
+@pytest.mark.parametrize("form", WHOLE)
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("claude/subagent-background-stopped", "codex/app-subagent-outlives", "acp/claude-v2-background"),
+        *("opencode/server-queued", "copilot/queued", "pi/rpc-queued", "gemini-cli/json-roles", "qwen/error"),
+    ],
+)
+def test_read_takes_a_whole_output_in_any_form(name, form):
+    recording = RECORDINGS[name]
+    records = Meter(recording.harness, resumed=False).read(WHOLE[form](recording.lines()))
+    assert [*records] == recording.records()
+
+
+def test_read_takes_one_message_and_a_document_that_is_cut_off_is_a_gap():
+    assert of_cost(Meter("claude", resumed=False).read(result(1))) == [(1, None)]
+    cut_off = json.dumps(result(1), indent=2)[:-9]
+    assert of_cost(Meter("claude", resumed=False).read(f"{cut_off}\n{json.dumps(result(3))}")) == [(3, "approximate")]
+
+
+@pytest.mark.parametrize("lost", ['{"type":"res', 'sult","usage":{"input_tokens":1}}'])
+def test_a_gap_taints_the_total_and_every_saved_baseline(lost):
+    earlier = Meter("codex", resumed=False)
+    for line in RECORDINGS["codex/exec-resume"].lines():
+        earlier.feed(line)
+    meter = Meter("codex", state=earlier.state())
+    meter.feed(lost)
+    assert (meter.total.tokens_exact, meter.total.cost_exact) == (False, False)
+    [later] = metered("codex", *RECORDINGS["codex/exec-resume"].lines("stream.2.jsonl"), state=meter.state())
+    assert later.tokens_caveat == "approximate"
+
+
+def test_the_callers_mistakes_are_type_errors_at_once():
+    async def store(record):
+        raise NotImplementedError
+
+    class Store:
+        __call__ = store
+
+    meter, session = Meter("codex"), UUID(int=1)
+    mistakes = [
+        *(partial(Meter, "claude", on_usage=callback) for callback in (store, partial(store), Store())),
+        partial(Meter, "claude", model=7),
+        partial(meter.feed, {}, session_id=session),
+        partial(meter.feed, {}, model=7),
+        partial(meter.start, session, resumed=False),
+        partial(meter.end, "failed", session_id=session),
+        partial(meter.forget, session),
+    ]
+    for mistake in mistakes:
+        with pytest.raises(TypeError, match=r"async|must be a str"):
+            mistake()
+
+
+def test_the_callers_model_names_what_the_source_leaves_unnamed_but_no_subagent():
+    def rows(name, *, first_model=None):
+        meter = Meter(RECORDINGS[name].harness, resumed=False, model="asked")
+        records = []
+        for line in RECORDINGS[name].lines():
+            records += filter(None, [meter.feed(line, model=None if records else first_model)])
+        return [[row.model for row in record.models] for record in records]
+
+    assert rows("codex/app-subagent-v1-v0.144.4", first_model="first") == [["first"], ["asked", "gpt-5.5"]]
+    assert sorted(rows("codex/app-subagent-forked-v0.160.0")[1]) == ["", "asked"]
+    assert rows("acp/qwen-subagent") == [["asked"], [], ["asked"]]
+    assert rows("claude/plain") == [["claude-sonnet-4-6"]] * 3

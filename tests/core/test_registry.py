@@ -9,7 +9,10 @@ from helpers import tokens
 
 from turnmeter import Adapter, UsageError, adapter_names, get_adapter, normalize, register_adapter
 
-BUILT_IN = ["acp", "anthropic", "bedrock", "claude", "codex", "gemini", "openai"]
+BUILT_IN = [
+    *("acp", "anthropic", "bedrock", "claude", "codex", "copilot", "gemini", "gemini-cli"),
+    *("langchain", "openai", "opencode", "pi", "pydantic-ai", "qwen"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -58,3 +61,9 @@ def test_the_command_recognizes_a_plug_ins_messages(site):
     command = [sys.executable, "-m", "turnmeter", "--json"]
     output = subprocess.check_output(command, input=line, text=True, env={**os.environ, "PYTHONPATH": str(site)})
     assert json.loads(output)["tokens"] == {"input": 1, "output": 2}
+
+
+def test_a_users_adapter_from_before_ours_of_that_name_keeps_its_place(own_adapters):
+    mine = Adapter("opencode", print)
+    register_adapter(mine)
+    assert get_adapter("opencode") is mine

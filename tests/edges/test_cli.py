@@ -1,12 +1,14 @@
 import json
 import os
+import pty
 import re
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
-from corpus import RECORDINGS
+from corpus import LOGS, RECORDINGS, four
 
 from turnmeter import InvocationUsage, MeterState
 from turnmeter.cli import main
@@ -63,6 +65,7 @@ FORMS = {
     "pretty documents": lambda lines: "\n".join(pretty(lines)),
     "pretty array": lambda lines: json.dumps([*map(json.loads, lines)], indent=1).replace("\n", "\r\n"),
     "array of lines": lambda lines: "[\n" + ",\n".join(lines) + "\n]",
+    "server-sent events": lambda lines: "".join(f"event: message\ndata: {line}\n\n" for line in lines),
     "one-line array": lambda lines: f"[{','.join(lines)}]",
 }
 
@@ -73,7 +76,13 @@ def test_a_file_as_people_save_it(run, name, form):
     assert run(FORMS[form](RECORDINGS[name].lines()).encode()) == run(*files_of(name))
 
 
-@pytest.mark.parametrize("name", [name for name, recording in RECORDINGS.items() if len(recording.streams) > 1])
+def marks_its_start(recording):
+    return recording.format != "run-json" and recording.version != "2.1.178"
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, each in RECORDINGS.items() if each.streams[1:] and marks_its_start(each)]
+)
 def test_runs_appended_to_one_file(run, name):
     appended = b"".join("\N{BYTE ORDER MARK}".encode() + file.read_bytes() for file in files_of(name))
     assert run("--json", appended) == run("--json", *files_of(name))
@@ -91,22 +100,21 @@ def test_a_broken_message_flags_the_next_figure(run, cut):
         for n in (1, 3)
     )
     [record] = records_in(run("--json", "--fresh", f"{cut(first)}\n{second}".encode())[1])
-    assert (record.cost, record.cost_caveat) == (3, "shared")
+    assert (record.cost, record.cost_caveat) == (3, "approximate")
 
 
 @pytest.mark.parametrize(
     ("input", "cause"),
     [
         ("no-such-file", "no-such-file: No such file"),
-        (".", "Is a directory"),
         (b"", "is empty"),
         (b"\n \n", "is empty"),
-        ("\n".join(PLAIN.lines()).encode("utf-16"), "line 1 is not UTF-8"),
+        ("\n".join(PLAIN.lines()).encode("utf-16"), "as UTF-8 JSON"),
         (b'hello\n{"a": 1}', "no invocation"),
         (b'{"type": "result",}', "no invocation.*broken JSON"),
-        (b'{\n "type": "result",', "line 1 is cut off"),
-        (b'{"type":"queue-operation"}\n{"parentUuid":null,"sessionId":"s","type":"user"}', "transcript.*stream-json"),
-        (b'{"timestamp":"t","type":"session_meta","payload":{}}', "rollout.*codex exec --json"),
+        (b'{\n "type": "result",', "cut off"),
+        (b'{"timestamp":"t","type":"session_meta","payload":{}}', "no session in it made a request"),
+        (b'{"harness":"h","outcome":"done","unprompted":false}', "a record is malformed.*outcome"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -116,21 +124,32 @@ def test_bad_input_gets_one_line(run, input, cause):
     assert re.search(cause, err)
 
 
+def test_a_line_above_the_limit_keeps_the_rows_so_far(run):
+    clean = files_of("claude/plain")[0].read_bytes()
+    status, out, err = run(clean + b"x" * (2**26 + 1))
+    assert (status, out, "longer than the limit of 64 MiB" in err) == (1, run(clean)[1], True)
+
+
+@pytest.mark.parametrize("tail", [b'{"a":' * 10**6, b'{"text":"\xe2\x80', b'{\n "a": "' + b'\\"' * 200_000], ids=len)
+def test_a_last_line_that_cannot_be_read_loses_no_row(run, tail):
+    clean = files_of("claude/plain")[0].read_bytes()
+    assert run("--json", clean + tail)[:2] == run("--json", clean)[:2]
+
+
+def test_a_bad_file_does_not_stop_the_rest(run):
+    status, out, err = run("--json", b"", "no-such-file", *files_of("claude/plain"))
+    assert (status, out, err.count("\n")) == (1, run("--json", *files_of("claude/plain"))[1], 2)
+
+
 @pytest.mark.parametrize(
-    ("tail", "cause"),
+    "flags",
     [
-        (lambda: b"x" * (2**26 + 1), "longer than the limit of 64 MiB"),
-        (lambda: b"[\n" + (b'"' + b"x" * 2**20 + b'",\n') * 65, "longer than the limit of 64 MiB"),
-        (lambda: b'{"a":' * 10**6, "nested too deeply"),
+        ["--model", "m"],
+        ["--fresh", "--resumed"],
+        ["--since", "yesterday"],
+        ["--since", "2026-02-02", "--until", "2026-02-01"],
     ],
 )
-def test_limits_keep_the_rows_so_far(run, tail, cause):
-    clean = files_of("claude/plain")[0].read_bytes()
-    status, out, err = run(clean + tail())
-    assert (status, out, cause in err) == (1, run(clean)[1], True)
-
-
-@pytest.mark.parametrize("flags", [["--model", "m"], ["--fresh", "--resumed"]])
 def test_flags_that_do_not_go_together(run, flags):
     with pytest.raises(SystemExit, match="2"):
         run(*flags, "file")
@@ -226,3 +245,148 @@ def test_a_closed_pipe_ends_quietly():
     done = subprocess.run([*COMMAND, *files_of("claude/plain")], stdout=writing, stderr=subprocess.PIPE, env=BUFFERED)
     os.close(writing)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_the_state_is_saved_only_for_rows_that_were_written(run, tmp_path):
+    state, (first, second, _) = tmp_path / "state.json", files_of("codex/exec-resume")
+    run("--fresh", "--state", state, first)
+    saved = state.read_bytes()
+    for view in (["--json"], ["--by", "day"]):
+        reading, writing = os.pipe()
+        os.close(reading)
+        assert subprocess.run([*COMMAND, *view, "--state", state, second], stdout=writing).returncode == 141
+        os.close(writing)
+        assert state.read_bytes() == saved
+
+
+@pytest.mark.parametrize(("its_session", "caveat"), [(False, None), (True, "approximate")])
+def test_two_commands_share_a_state_file(run, tmp_path, its_session, caveat):
+    state, (first, second, third) = tmp_path / "state.json", files_of("codex/exec-resume")
+    run("--fresh", "--state", state, first)
+    with subprocess.Popen(
+        [*COMMAND, "--json", "--state", state], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as slow:
+        slow.stdin.write((second if its_session else files_of("codex/exec-retry")[0]).read_bytes())
+        slow.stdin.flush()
+        slow.stdout.readline()
+        run("--state", state, second)
+        slow.communicate()
+    [record] = records_in(run("--json", "--state", state, third)[1])
+    assert (four(record.tokens), record.tokens_caveat) == (
+        four(RECORDINGS["codex/exec-resume"].invocations[2]["billed"]),
+        caveat,
+    )
+
+
+def test_files_out_of_order_give_no_bound(run):
+    first, second, third = files_of("codex/exec-resume")
+    total = next(row for row in run("--fresh", first, third, second)[1].splitlines() if " total " in row)
+    assert total.split()[1].startswith("~")
+
+
+def test_it_reads_its_own_records_and_logs_but_no_log_from_a_pipe(run):
+    status, out, err = run("--json", LOGS["claude/fork"].home, LOGS["codex/steer"].home)
+    assert (status, err, len(records_in(out))) == (0, "", 7)
+    assert run("--json", out.encode())[1] == out
+    log = next(LOGS["codex/steer"].home.rglob("*.jsonl")).read_bytes()
+    assert b"name its path" in subprocess.run(COMMAND, input=log, capture_output=True).stderr
+
+
+def stored(*records):
+    fields = ({"harness": "h", "outcome": "completed", "unprompted": False, **record} for record in records)
+    return "\n".join(map(json.dumps, fields)).encode()
+
+
+def spend(input, model=None, **more):
+    counts = {"input": input, "output": 0}
+    return {"tokens": counts, "models": [{"model": model, "tokens": counts}] if model else [], **more}
+
+
+WEEK = stored(
+    spend(1, "claude-haiku-4-5", startedAt="2026-03-01T23:30:00Z", sessionId="a", cost=0.5),
+    spend(1_000_000, "claude-haiku-4-5", startedAt="2026-03-02T01:00:00Z", sessionId="a", tokensCaveat="partial"),
+    spend(2_000_000, sessionId="b"),
+)
+
+
+def report(*args, zone="UTC"):
+    done = subprocess.run([*COMMAND, "--json", *args], input=WEEK, capture_output=True, env={**os.environ, "TZ": zone})
+    return [json.loads(line) for line in done.stdout.splitlines()], done.stderr.decode()
+
+
+def test_days_are_local_and_totals_keep_their_caveats():
+    def days(zone):
+        return [
+            (row["day"], row["invocations"], row.get("tokensCaveat")) for row in report("--by", "day", zone=zone)[0]
+        ]
+
+    assert days("UTC") == [("2026-03-01", 1, None), ("2026-03-02", 1, "partial"), (None, 1, None)]
+    assert days("EST5") == [("2026-03-01", 2, "partial"), (None, 1, None)]
+
+
+def test_dates_are_inclusive_and_drop_no_record_without_a_time():
+    for dates, inputs in (
+        (["--since", "2026-03-02"], [1_000_000, 2_000_000]),
+        (["--until", "2026-03-01"], [1, 2_000_000]),
+    ):
+        rows, err = report(*dates)
+        assert ([row["tokens"]["input"] for row in rows], "1 with no time kept" in err) == (inputs, True)
+
+
+def test_a_report_has_the_one_figure_to_bill(run):
+    rows, _ = report("--by", "session", "--default-model", "claude-haiku-4-5")
+    assert [(row["session"], row["charge"]) for row in rows] == [
+        ("a", {"low": 1.5, "high": 1.5, "caveat": "partial"}),
+        ("b", {"low": 2.0, "high": 2.0}),
+    ]
+    table = run("--by", "model", WEEK)[1]
+    assert [row.split()[-1] for row in table.splitlines()[1:4]] == [">=$1.5000*", "-", ">=$1.5000*"]
+    assert "A star marks" in table and "--default-model" in table
+
+
+def test_rows_by_model_are_the_bill(run):
+    rows = map(json.loads, run("--json", "--by", "model", LOGS["claude/one-shot"].home)[1].splitlines())
+    requests = [request for invocation in LOGS["claude/one-shot"].invocations for request in invocation["requests"]]
+    billed = {
+        model: sum(each["output"] for each in requests if each["model"] == model)
+        for model in {each["model"] for each in requests}
+    }
+    assert {row["model"]: row["tokens"]["output"] for row in rows} == billed
+
+
+def test_without_the_extra_a_report_says_how_to_get_costs():
+    code = "import sys; sys.modules['genai_prices'] = None; import turnmeter.cli as cli; cli.main(['--by', 'day'])"
+    assert b"turnmeter[prices]" in subprocess.check_output([sys.executable, "-c", code], input=WEEK)
+
+
+@pytest.mark.parametrize("flags", [[], ["--by", "day"], ["--by", "session"], ["--by", "model", "--estimate"]])
+def test_billions_of_tokens_fit_on_one_line(run, flags):
+    counts = {"input": 12 * 10**9, "output": 3 * 10**9, "cache": {"read": 456 * 10**9, "write": 7 * 10**9}}
+    big = stored(
+        {
+            "tokens": counts,
+            "models": [{"model": "claude-opus-5", "tokens": counts}],
+            "tokensCaveat": "partial",
+            "sessionId": "s" * 40,
+        }
+    )
+    table = run(*flags, big)[1].partition("\n\n")[0].splitlines()
+    assert max(map(len, table)) <= 100
+    assert [row.count(">=") for row in table if "$" in row] == [5, 5]
+
+
+def test_progress_shows_only_on_a_terminal():
+    def stderr_of(stream):
+        with subprocess.Popen(
+            [*COMMAND, "--by", "day"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=stream
+        ) as process:
+            process.stdin.write((WEEK + b"\n") * 1000)  # more than a pipe holds, so it is being read by now
+            time.sleep(0.6)
+            return process.communicate(WEEK)[1]
+
+    ours, terminal = pty.openpty()
+    stderr_of(terminal)
+    assert b"invocations read" in os.read(ours, 10_000)
+    os.close(ours)
+    os.close(terminal)
+    assert stderr_of(subprocess.PIPE) == b""

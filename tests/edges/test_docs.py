@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE)
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -19,6 +19,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_print_what_the_page_says(page, tmp_path, monkeypatch, capsys, own_adapters):
     (tmp_path / "tests").symlink_to(ROOT / "tests")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TZ", "UTC")
     names = {}
     for language, code, printed in BLOCK.findall(page.read_text(encoding="utf-8")):
         if language == "python":
@@ -29,12 +30,24 @@ def test_examples_print_what_the_page_says(page, tmp_path, monkeypatch, capsys, 
             assert subprocess.check_output([sys.executable, "-m", *shlex.split(command)], text=True) == printed
 
 
+def broken_links(page, markdown):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", markdown):
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            yield f"{path}#{anchor}"
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 @each_page
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert [*broken_links(page, page.read_text(encoding="utf-8"))] == []
+    assert len([*broken_links(page, "[a](#no-such-heading) [b](no-such-page.md)")]) == 2
 
 
 def test_the_custom_adapter_example(capsys, own_adapters):
     runpy.run_path(str(ROOT / "docs" / "examples" / "custom_adapter.py"), run_name="__main__")
-    assert '"tokens":{"input":200,"output":50,"cache":{"read":800,"write":0}},"cost":0.004' in capsys.readouterr().out
+    assert '"tokens":{"input":1100,"output":90,"cache":{"read":800,"write":0}},"cost":0.014' in capsys.readouterr().out

@@ -22,6 +22,13 @@ def test_span_attributes_count_the_cache_inside_input():
         cost_caveat="partial",
         unprompted=True,
         parent_id="p",
+        models=[{"model": "m"}],
+        agent="a",
+        started_at="2026-01-01T00:00:00Z",
+        duration=1.5,
+        requests=2,
+        max_request_input=200,
+        service_tier="fast",
     )
     exporter, provider = InMemorySpanExporter(), TracerProvider()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
@@ -44,6 +51,13 @@ def test_span_attributes_count_the_cache_inside_input():
         "turnmeter.invocation_id": "i",
         "turnmeter.parent_id": "p",
         "turnmeter.unprompted": True,
+        "gen_ai.agent.name": "a",
+        "gen_ai.response.model": "m",
+        "turnmeter.started_at": "2026-01-01T00:00:00+00:00",
+        "turnmeter.duration": 1.5,
+        "turnmeter.requests": 2,
+        "turnmeter.max_request_input": 200,
+        "turnmeter.service_tier": "fast",
     }
 
 
@@ -94,3 +108,18 @@ def test_caveats_label_their_own_figure_and_absent_figures_are_not_zeros():
     assert metrics.keys() == {"gen_ai.client.token.usage", "turnmeter.invocations"}
     assert metrics["gen_ai.client.token.usage"][0].attributes["turnmeter.tokens_caveat"] == "partial"
     assert metrics["turnmeter.invocations"][0].attributes["turnmeter.cost_caveat"] == "counter_reset"
+
+
+def test_duration_requests_and_an_unnamed_row():
+    rows = [{"model": model, "tokens": tokens(1, 1)} for model in ("m", "")]
+    record = InvocationUsage(
+        harness="codex", tokens=tokens(2, 2), models=rows, duration=1.5, requests=2, service_tier="flex"
+    )
+    metrics = recorded(lambda recorder: recorder(record))
+    [duration], [requests] = metrics["gen_ai.client.operation.duration"], metrics["turnmeter.requests"]
+    assert (duration.sum, requests.value, requests.attributes["turnmeter.service_tier"]) == (1.5, 2, "flex")
+    assert {point.attributes.get("gen_ai.response.model") for point in metrics["gen_ai.client.token.usage"]} == {
+        "m",
+        None,
+    }
+    assert span_attributes(record)["openai.request.service_tier"] == "flex"

@@ -74,7 +74,12 @@ def altered(**fields):
     [
         (lambda self, message, _: None, "no record"),
         (lambda self, message, _: self.account("c").end(), "twice"),
-        (lambda self, message, _: AcmeReader.read(self, message, _) if len(message) in (3, 4) else None, "unknown"),
+        (
+            lambda self, message, _: (
+                AcmeReader.read(self, message, _) if len(message) in (2, 3, 5) and "unheard_of" not in message else None
+            ),
+            "unknown",
+        ),
         (altered(harness="other"), "another harness"),
         (altered(models=(ModelUsage(model="m", tokens=tokens(1, 1)),)), "tokens do not sum"),
         (altered(models=(ModelUsage(model="m", cost=9.0),)), "costs do not sum"),
@@ -83,3 +88,8 @@ def altered(**fields):
 def test_a_faulty_reader(own_adapters, read, breach):
     with pytest.raises(AssertionError, match=breach):
         check(reader=type("Faulty", (AcmeReader,), {"read": read}))
+
+
+def test_a_reader_that_stays_exact_after_a_lost_line(own_adapters):
+    with pytest.raises(AssertionError, match="line 2 lost"):
+        check(reader=type("Deaf", (AcmeReader,), {"note_gap": lambda self: None}))

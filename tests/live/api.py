@@ -1,4 +1,4 @@
-"""A scripted Anthropic Messages and OpenAI Responses API on loopback, whose log is the bill.
+"""Scripted Messages, Responses, Chat Completions and Gemini APIs on loopback, whose log is the bill.
 
 A prompt holds a tag such as `[[3:tools]]`, and each request under that tag plays the next step of that script.
 """
@@ -7,9 +7,11 @@ import json
 import random
 import re
 import threading
+import time
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+LATENCY = 0.5  # of a request in a long loop, in seconds
 SCRIPTS = {
     "plain": ["text"],
     "tools": ["tool", "tool", "text"],
@@ -17,10 +19,14 @@ SCRIPTS = {
     "child": ["tool", "text"],
     "fails": ["tool", "error"],
     "hangs": ["tool", "hang"],
+    "twin": ["spawn twin", "text"],
+    "loop": ["slow tool"] * 40 + ["text"],
 }
 CALLS = {
     "Bash": {"command": "echo hi"},
     "exec_command": {"cmd": "echo hi", "login": False},
+    "bash": {"command": "echo hi", "description": "Greet"},
+    "list_directory": {"dir_path": "."},
     "glob": {"pattern": "*.txt"},
     "count_words": {"text": "one two"},
 }
@@ -41,9 +47,11 @@ class ScriptedApi(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def plan(self, body):
+    def plan(self, body, *, writes_cache):
         """The step to play, the tool call in it, and its entry in the log."""
-        said = [item for item in body.get("messages") or body["input"] if item.get("role") == "user"]
+        said = [
+            item for item in body.get("messages") or body.get("contents") or body["input"] if item.get("role") == "user"
+        ]
         prompt, script = re.findall(r"\[\[(\d+):(\w+)\]\]", json.dumps(said))[-1]
         with self.lock:
             step = SCRIPTS[script][min(self.played[prompt, script], len(SCRIPTS[script]) - 1)]
@@ -51,16 +59,20 @@ class ScriptedApi(ThreadingHTTPServer):
             if step == "error":
                 return step, None, None
             draw = random.Random(len(self.log)).randrange
-            cache = {"read": draw(3000, 9000), "write": draw(400, 900)}
+            cache = {"read": draw(3000, 9000), "write": draw(400, 900) * writes_cache}
             bill = {"input": draw(1000, 2000), "output": draw(200, 400), "cache": cache}
             entry = {"id": len(self.log), "prompt": int(prompt), "model": body["model"], **bill}
             self.log.append(entry)
         call = None
-        if step == "tool":
-            call = next((tool["name"], CALLS[tool["name"]]) for tool in body["tools"] if tool.get("name") in CALLS)
-        elif step == "spawn":
+        if step == "slow tool":
+            time.sleep(LATENCY)
+        if step.endswith("tool"):
+            tools = [each for tool in body["tools"] for each in tool.get("functionDeclarations") or [tool]]
+            names = {tool.get("function", tool).get("name") for tool in tools}
+            call = next((name, CALLS[name]) for name in sorted(CALLS, key=lambda name: name == "bash") if name in names)
+        elif step.startswith("spawn"):
             task = {"description": "Look", "prompt": f"[[{prompt}:child]]", "subagent_type": "general-purpose"}
-            call = "Agent", {**task, "model": "haiku", "run_in_background": False}
+            call = "Agent", {**task, "model": "haiku" if step == "spawn" else "sonnet", "run_in_background": False}
         return step, call, entry
 
 
@@ -70,6 +82,7 @@ def messages_events(entry, call):
         "output_tokens": entry["output"],
         "cache_read_input_tokens": entry["cache"]["read"],
         "cache_creation_input_tokens": entry["cache"]["write"],
+        "cache_creation": {"ephemeral_5m_input_tokens": entry["cache"]["write"], "ephemeral_1h_input_tokens": 0},
     }
     block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": "Done."}
     if call:
@@ -113,6 +126,37 @@ def responses_events(entry, call):
     ]
 
 
+def chat_events(entry, call):
+    prompt = entry["input"] + entry["cache"]["read"]
+    usage = {"prompt_tokens": prompt, "completion_tokens": entry["output"], "total_tokens": prompt + entry["output"]}
+    usage["prompt_tokens_details"] = {"cached_tokens": entry["cache"]["read"]}
+    delta = {"role": "assistant", "content": "Done."}
+    if call:
+        function = {"name": call[0], "arguments": json.dumps(call[1])}
+        delta = {"tool_calls": [{"index": 0, "id": f"call_{entry['id']}", "type": "function", "function": function}]}
+    chunk = {"id": f"chat_{entry['id']}", "object": "chat.completion.chunk", "created": 1, "model": entry["model"]}
+    end = {"index": 0, "delta": {}, "finish_reason": "tool_calls" if call else "stop"}
+    return [{**chunk, "choices": [{"index": 0, "delta": delta}]}, {**chunk, "choices": [end], "usage": usage}]
+
+
+def gemini_events(entry, call):
+    prompt, thoughts = entry["input"] + entry["cache"]["read"], 50
+    usage = {"promptTokenCount": prompt, "cachedContentTokenCount": entry["cache"]["read"]}
+    usage |= {"candidatesTokenCount": entry["output"] - thoughts, "thoughtsTokenCount": thoughts}
+    usage["totalTokenCount"] = prompt + entry["output"]
+    part = {"functionCall": {"name": call[0], "args": call[1]}} if call else {"text": "Done."}
+    candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
+    return [{"candidates": [candidate], "usageMetadata": usage, "modelVersion": entry["model"]}]
+
+
+def server_sent(event):
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n"
+
+
+APIS = {"/v1/messages": messages_events, "/v1/responses": responses_events, "/v1/chat/completions": chat_events}
+
+
 class Handler(BaseHTTPRequestHandler):
     def log_message(self, *args):
         pass
@@ -125,10 +169,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        render = {"/v1/messages": messages_events, "/v1/responses": responses_events}.get(self.path.split("?")[0])
+        render = APIS.get(self.path.split("?")[0])
+        if gemini := re.search(r"/models/(.*):streamGenerateContent", self.path):
+            render, body = gemini_events, {**body, "model": gemini[1], "stream": True}
         if render is None:
             return self.reply(404, "application/json", "{}")
-        step, call, entry = self.server.plan(body)
+        step, call, entry = self.server.plan(body, writes_cache=render in (messages_events, responses_events))
         if step == "error":
             error = {"type": "error", "error": {"type": "invalid_request_error", "message": "Scripted failure."}}
             return self.reply(400, "application/json", json.dumps(error))
@@ -136,7 +182,7 @@ class Handler(BaseHTTPRequestHandler):
         if not body.get("stream"):
             return self.reply(200, "application/json", json.dumps(events[-1]["response"]))
         events = events[:3] if step == "hang" else events
-        self.reply(200, "text/event-stream", "".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events))
+        self.reply(200, "text/event-stream", "".join(map(server_sent, events)))
         if step == "hang":
             self.server.hanging.set()
             self.server.closing.wait()

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import platform
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -14,29 +13,14 @@ from corpus import flat
 
 from turnmeter import Meter
 
-from .rig import PRICES, counts
+from .rig import OPENCODE, counts
 
-MACHINE = {"x86_64": "x64", "aarch64": "arm64"}.get(platform.machine())
-PACKAGE = Path(__file__).parent / "node_modules" / f"opencode-linux-{MACHINE}"
-COMMAND = [str(PACKAGE / "bin" / "opencode"), "acp"]
+COMMAND = [OPENCODE, "acp"]
 
 
 @pytest.fixture(autouse=True)
 def configured(rig):
-    assert PACKAGE.is_dir(), "OpenCode is missing: npm install --prefix tests/live"
-    cost = dict(zip(("input", "output", "cache_read", "cache_write"), PRICES["mock"], strict=True))
-    model = {"tool_call": True, "limit": {"context": 200000, "output": 8000}, "cost": cost}
-    options = {"baseURL": f"{rig.api.url}/v1", "apiKey": "dummy"}
-    config = {
-        "model": "mock/mock",
-        "enabled_providers": ["mock"],
-        "snapshot": False,
-        "agent": {"title": {"disable": True}},
-        "provider": {"mock": {"npm": "@ai-sdk/openai", "options": options, "models": {"mock": model}}},
-    }
-    os.environ.update(OPENCODE_CONFIG_CONTENT=json.dumps(config), npm_config_offline="true")
-    for feature in ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD"):
-        os.environ[f"OPENCODE_DISABLE_{feature}"] = "1"
+    rig.configure_opencode()
 
 
 @asynccontextmanager

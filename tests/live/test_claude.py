@@ -1,15 +1,21 @@
 import asyncio
 import os
+import signal
+import sqlite3
+import sys
+from contextlib import closing
 from pathlib import Path
 
+import billing_service
 import claude_agent_sdk
 import claude_runtime
 import pytest
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, query
 
-from turnmeter import Meter, MeterState
+from turnmeter import InvocationUsage, Meter, MeterState, logs
+from turnmeter.budget import Budget
 
-from .rig import counts
+from .rig import PRICES, counts
 
 BUNDLED = Path(claude_agent_sdk.__file__).parent / "_bundled" / "claude"
 
@@ -19,6 +25,8 @@ def options(rig):
     os.environ.update(
         ANTHROPIC_BASE_URL=rig.api.url,
         ANTHROPIC_API_KEY="dummy",
+        ANTHROPIC_MODEL="claude-sonnet-4-6",
+        ANTHROPIC_DEFAULT_SONNET_MODEL="claude-sonnet-4-6",
         ANTHROPIC_DEFAULT_HAIKU_MODEL="claude-haiku-4-5",
         CLAUDE_CODE_TMPDIR=str(rig.scratch),
         CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
@@ -90,3 +98,97 @@ def test_the_example_runtime_reports_each_invocation_and_guards_its_session(rig,
         assert result.usage.cost_usd == result.output["cost_usd"] == rig.cost(prompt)
         assert result.usage.input_tokens == billed["input"] + billed["read"] + billed["write"]
         assert (result.usage.cached_input_tokens, result.usage.output_tokens) == (billed["read"], billed["output"])
+
+
+def test_a_budget_stops_a_tool_loop_within_one_request(rig, options):
+    async def scenario():
+        budget = Budget(dollars=0.15)
+        meter = Meter("claude", resumed=False, on_usage=budget.add)
+        async with ClaudeSDKClient(options(include_partial_messages=True)) as client:
+            await client.query(rig.prompt("loop"))
+            async for message in client.receive_response():
+                if not meter.feed(message) and budget.is_used_up(meter.pending()):
+                    await client.interrupt()
+
+    run(scenario())
+    assert rig.overshoot(0.15, PRICES["claude-sonnet-4-6"]) in (0, 1)
+
+
+def test_the_log_gives_the_streams_figures_and_the_baseline_after_a_kill(rig, options):
+    def ask(script, meter, session=None):
+        process = options(resume=session)
+        return run(only_record(meter, query(prompt=rig.prompt(script), options=process)))
+
+    home = rig.scratch / ".claude"
+    streamed = ask("subagent", Meter("claude", resumed=False))
+    [logged] = logs.read(home)
+    rig.assert_exact(logged)
+    assert (logged.tokens, logged.cost, logged.session_id) == (streamed.tokens, streamed.cost, streamed.session_id)
+
+    session = streamed.session_id
+    rig.kill_when_it_hangs([BUNDLED, "-p", rig.prompt("hangs"), "--resume", session], signal.SIGKILL)
+    # The subagent runs on the main model, so nothing in the stream could prove the baseline.
+    rig.assert_exact(ask("twin", Meter("claude", state=logs.state(home, session)), session))
+    assert {request["model"] for request in rig.requests(-1)} == {"claude-sonnet-4-6"}
+
+
+@pytest.fixture
+def database(rig, options):
+    with closing(sqlite3.connect(rig.scratch / "billing.db")) as database:
+        database.executescript(billing_service.SCHEMA)
+        database.executescript("INSERT INTO tenants VALUES ('rich', 100), ('poor', 0.1)")
+        yield database
+
+
+def charges(database, tenant):
+    rows = database.execute("SELECT dollars, record FROM charges WHERE tenant = ? ORDER BY rowid", [tenant])
+    return [(dollars, InvocationUsage.model_validate_json(record)) for dollars, record in rows]
+
+
+@pytest.mark.parametrize("kill", [signal.SIGKILL, signal.SIGTERM], ids=lambda kill: kill.name)
+def test_the_service_never_charges_a_killed_workers_spend_to_the_next_prompt(rig, options, database, kill):
+    process = options()
+    session = run(billing_service.run_prompt(database, "rich", rig.prompt("tools"), process))
+    worker = [
+        sys.executable,
+        billing_service.__file__,
+        rig.scratch / "billing.db",
+        "rich",
+        rig.prompt("hangs"),
+        session,
+    ]
+    rig.kill_when_it_hangs(worker, kill)
+    for script in ("plain", "subagent"):
+        run(billing_service.run_prompt(database, "rich", rig.prompt(script), options(resume=session)))
+
+    (first, _), (after_the_kill, record), (last, with_subagent) = charges(database, "rich")
+    assert (first, last, with_subagent.cost_caveat) == (rig.cost(0), rig.cost(3), None)
+    # SIGKILL loses that process's totals. SIGTERM saves them, which refutes the baseline and leaves an estimate.
+    assert (after_the_kill, counts(record)) == (rig.cost(2), rig.billed(2))
+    assert record.cost_caveat == (None if kill == signal.SIGKILL else "baseline_unknown")
+
+
+def test_the_service_charges_a_stream_once_and_stops_at_a_tenants_budget(rig, options, database):
+    async def deliver_again():
+        for line in (rig.scratch / "stream.jsonl").read_text().splitlines():
+            yield line
+
+    process = options()
+    session = run(billing_service.run_prompt(database, "poor", rig.prompt("plain"), process))
+    first = charges(database, "poor")
+    run(billing_service.account(database, "poor", None, deliver_again(), stop=pytest.fail))
+    assert charges(database, "poor") == first != []
+
+    run(billing_service.run_prompt(database, "poor", rig.prompt("loop"), options(resume=session)))
+    assert rig.overshoot(round(0.1 - rig.cost(0), 4), PRICES["claude-sonnet-4-6"]) in (0, 1)
+    with pytest.raises(billing_service.OverBudget):
+        run(billing_service.run_prompt(database, "poor", "never sent", options(resume=session)))
+    assert charges(database, "rich") == []
+
+
+def test_the_readmes_loop(rig, options, capsys):
+    readme, names = (Path(__file__).parents[2] / "README.md").read_text(), {}
+    exec(readme.partition("```py\n")[2].partition("```")[0], names)
+    rig.process()
+    run(names["ask"](rig.prompt("plain")))
+    assert capsys.readouterr().out.startswith(f"{rig.cost()} None input={rig.billed()['input']} ")

@@ -3,10 +3,17 @@
 import asyncio
 
 import pytest
-from claude_agent_sdk import AssistantMessage, CLIConnectionError, ConversationResetMessage, ResultMessage
+from claude_agent_sdk import (
+    AssistantMessage,
+    CLIConnectionError,
+    ConversationResetMessage,
+    ResultMessage,
+    SystemMessage,
+)
 from claude_runtime import ClaudeRuntime
 
 USAGE = {"input_tokens": 10, "output_tokens": 2}
+INIT = SystemMessage("init", {"session_id": "a", "claude_code_version": "2.1.358"})
 
 
 def result(session, cost, *, failed=False, **fields):
@@ -60,6 +67,6 @@ def test_background_work_is_not_taken_for_the_answer():
     [([CLIConnectionError("gone")], "claude_sdk_error"), (["hang"], "claude_timed_out"), ([], "claude_missing_result")],
 )
 def test_a_broken_invocation_keeps_its_partial_usage_and_ends_the_runtime(ending, code):
-    codes, results = invoke([AssistantMessage([], "sonnet", usage=USAGE, session_id="a"), *ending], extra=1)
+    codes, results = invoke([INIT, AssistantMessage([], "sonnet", usage=USAGE, session_id="a"), *ending], extra=1)
     assert codes == [code, "claude_runtime_unavailable"]
     assert (results[0].usage.input_tokens, results[0].output["usage"]["tokensCaveat"]) == (10, "partial")

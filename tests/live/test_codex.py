@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 from importlib.metadata import version
@@ -10,7 +11,8 @@ from codex_cli_bin import bundled_codex_path
 from codex_threads import run, stream
 from openai_codex import Codex, CodexConfig
 
-from turnmeter import InvocationUsage, Meter
+from turnmeter import InvocationUsage, Meter, logs
+from turnmeter.budget import Budget
 
 from .rig import counts
 
@@ -56,7 +58,8 @@ def test_run_stream_failures_and_resume(rig):
 
     meter = Meter("codex", state=meter.state())
     with client(rig, resumed=True) as codex:
-        rig.assert_exact(run(meter, codex.thread_resume(one.id), prompt("tools")))
+        unproven = run(meter, codex.thread_resume(one.id), prompt("tools"))  # its last request is no proof
+        assert (counts(unproven), unproven.tokens_caveat) == (rig.billed(), "approximate")
         rig.assert_exact(stream(meter, codex.thread_resume(two.id), prompt("tools")))
     rig.save(
         "codex/live-app",
@@ -91,3 +94,38 @@ def test_the_example(rig, capsys):
     rig.process()
     codex_threads.main([rig.prompt("tools")])
     rig.assert_exact(InvocationUsage.model_validate(json.loads(capsys.readouterr().out)))
+
+
+def test_a_budget_stops_a_tool_loop_within_one_request(rig):
+    budget = Budget(dollars=0.15)
+    meter = Meter("codex", model="gpt-5.5", on_usage=budget.add)
+    with client(rig) as codex:
+        thread = codex.thread_start()
+        meter.start(thread.id, resumed=False)
+        turn, is_stopping = thread.turn(rig.prompt("loop")), False
+        for notification in turn.stream():
+            if not (meter.feed(notification) or is_stopping) and budget.is_used_up(meter.pending()):
+                turn.interrupt()
+                is_stopping = True
+    assert rig.overshoot(0.15, rates=(5, 30, 0.5, 5)) in (0, 1)
+
+
+def test_the_log_gives_the_streams_figures_and_the_baseline_after_a_kill(rig):
+    def command(script, *resume):
+        return [bundled_codex_path(), "exec", "--json", "--skip-git-repo-check", *resume, rig.prompt(script)]
+
+    def metered(argv, **start):
+        [record] = Meter("codex", **start).read(subprocess.check_output(argv, stdin=subprocess.DEVNULL, timeout=120))
+        return record
+
+    rig.process()
+    home = rig.scratch / ".codex"
+    streamed = metered(command("tools"), resumed=False)
+    [logged] = logs.read(home)
+    rig.assert_exact(logged)
+    assert (logged.tokens, logged.session_id) == (streamed.tokens, streamed.session_id)
+
+    thread = streamed.session_id
+    rig.kill_when_it_hangs(command("hangs", "resume", thread), signal.SIGKILL)
+    state = logs.state(home, thread)
+    rig.assert_exact(metered(command("tools", "resume", thread), state=state))

@@ -14,14 +14,14 @@ from pathlib import Path
 
 import anthropic
 import genai_prices
+from big_logs import SOURCES, write_logs
+from corpus import RECORDINGS
 from langchain_anthropic.chat_models import _create_usage_metadata
 from pydantic_ai.usage import RequestUsage, RunUsage
+from traffic import INTERLEAVING, TRAFFIC, play
 
 from turnmeter import Meter, logs, normalize
 from turnmeter.budget import Budget
-from big_logs import SOURCES, write_logs
-from corpus import RECORDINGS
-from traffic import INTERLEAVING, TRAFFIC, play
 
 SCRATCH = tempfile.TemporaryDirectory()
 USAGE = {

@@ -55,7 +55,11 @@ def opencode(session):
             event("message.updated", session, info={"role": "user", "id": prompt["messageID"]}),
             event("message.part.updated", session, part=prompt),
             event("session.status", session, status={"type": "busy"}),
-            event("message.updated", session, info={"role": "assistant", "id": ids["messageID"], "parentID": prompt["messageID"]}),
+            event(
+                "message.updated",
+                session,
+                info={"role": "assistant", "id": ids["messageID"], "parentID": prompt["messageID"]},
+            ),
             event("message.part.updated", session, part=step),
             event("session.status", session, status={"type": "idle"}),
         ]

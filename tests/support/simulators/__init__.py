@@ -1,7 +1,7 @@
 """Each simulator draws a true history of one session, and renders what its harness would send.
 
-A simulator is a class with `open(resumed)`, `turn(kind)` and `kill()`, which return lists of `Sent`, and the kinds of
-turn that it knows: `SOUND` ones must be metered exactly, and `FAULTY` ones hide something from the stream.
+A simulator is a class with `open(resumed)`, `turn(kind)`, `leave()` and `kill()`, which return lists of `Sent`, and the
+kinds of turn that it knows: `SOUND` ones must be metered exactly, and `FAULTY` ones hide something from the stream.
 """
 
 from dataclasses import dataclass, field
@@ -68,6 +68,8 @@ def histories(draw, simulator, *, faults, sessions=3, processes=3, epilogue=0):
             steps += [session.turn("plain") for _ in range(epilogue)]
             if faults and not epilogue and draw(st.integers(0, 3)) == 0:
                 steps.append(session.kill())
+            else:
+                steps.append(session.leave())
             for sent in (sent for step in steps for sent in step):
                 sent.session = session.name
             queues.append(steps if simulator.INTERLEAVES == "turns" else [[s] for step in steps for s in step])
@@ -96,6 +98,9 @@ class Simulator:
 
     @staticmethod
     def handshake(variant):
+        return []
+
+    def leave(self):
         return []
 
     def new_id(self):

@@ -111,3 +111,14 @@ class Acp(Simulator):
         made = requests(self.draw)
         self.spent = [] if self.agent == "claude" else self.spent + made
         return [*self.prompt("go"), Sent(None, self.bill(made))]
+
+
+class UnknownAgent(Acp):
+    """Any of the same agents, under a name that has no profile."""
+
+    @staticmethod
+    def handshake(variant):
+        hello, answer = Acp.handshake(variant)
+        for info in ("agentInfo", "info"):
+            answer.message["result"].get(info, {})["name"] = "unheard-of"
+        return [hello, answer]

@@ -1,4 +1,4 @@
-from . import Bill, Sent, Simulator, price, request, requests, total
+from . import ZERO, Bill, Sent, Simulator, price, request, requests, total
 
 
 def api_usage(tokens):
@@ -54,7 +54,7 @@ class Claude(Simulator):
     def init(self):
         return self.say("system", subtype="init", claude_code_version="2.1.81" if self.variant == "old" else "2.1.358")
 
-    def respond(self, tokens, model="sonnet", counted=None, **fields):
+    def respond(self, tokens, model="claude-sonnet-4-6", counted=None, **fields):
         self.spent.append((model, counted or tokens))
         self.since.append(self.spent[-1])
         usage = api_usage(tokens) | {"output_tokens": 1}
@@ -71,7 +71,7 @@ class Claude(Simulator):
 
     def finish_task(self):
         tokens, task, self.task = request(self.draw), self.task, None
-        work = self.respond(tokens, "haiku", parent_tool_use_id="tool")
+        work = self.respond(tokens, "claude-haiku-4-5", parent_tool_use_id="tool")
         return tokens, [work, self.say("system", subtype="task_notification", task_id=task, status="completed")]
 
     def turn(self, kind):
@@ -93,7 +93,8 @@ class Claude(Simulator):
         elif kind == "interrupted":
             other = [request(self.draw)]
             guess = other[0].model_copy(update={"output": request(self.draw).output})
-            sent.append(self.respond(other[0], counted=guess, aborted=True))
+            if self.variant != "old":  # which leaves the request out
+                sent.append(self.respond(other[0], counted=guess, aborted=True))
             fields = {"is_error": True, "subtype": "error_during_execution", "terminal_reason": "aborted_streaming"}
         elif kind == "sse_error":
             main.append(request(self.draw))
@@ -103,6 +104,10 @@ class Claude(Simulator):
             sent += [*work, self.init(), self.respond(follow_up)]
             sent.append(self.result([follow_up], [tokens, follow_up], origin={"kind": "task-notification"}))
         return sent
+
+    def leave(self):
+        """A task that still runs is an invocation that never ends, and none of its requests has come yet."""
+        return [Sent(None, Bill(ZERO, 0.0))] if self.task else []
 
     def kill(self):
         tokens = request(self.draw)

@@ -1,0 +1,97 @@
+import pytest
+from helpers import of_tokens, tokens
+
+from turnmeter import Adapter, Meter, Outcome, register_adapter
+from turnmeter.kit import Recent, RequestReader
+
+
+class Scripted(RequestReader):
+    """Each message is a verb with its arguments."""
+
+    def read(self, message, session_id):
+        verb, *arguments = message["call"]
+        return getattr(self, verb)(*arguments, **message["options"])
+
+
+def call(*call, **options):
+    return {"call": call, "options": options}
+
+
+def start(id="i", key="s", **options):
+    return call("on_start", key, id, **options)
+
+
+def request(input, key="s", **options):
+    return call("on_request", key, tokens(input, 0), **options)
+
+
+def end(key="s", outcome=None):
+    return call("on_end", key, outcome)
+
+
+def child(key="c", parent="s", **options):
+    return call("on_child", key, parent, **options)
+
+
+BEGINS, GAP = call("on_request_start", "s"), '{"cut'
+
+
+@pytest.fixture
+def meter(own_adapters):
+    register_adapter(Adapter("scripted", print, Scripted))
+    return Meter("scripted", model="asked")
+
+
+@pytest.mark.parametrize(
+    ("messages", "expected"),
+    [
+        ([start(), BEGINS, request(1), request(2), end(), end()], [(3, None)]),
+        ([request(1), end(), start(), request(2), end()], [(1, "partial"), (2, None)]),
+        ([end(), end()], [(None, "partial")]),
+        ([start(), request(1), start("j"), request(2), end()], [(1, "partial"), (2, None)]),
+        ([start(), request(1), start("j", queued=True), request(2), end()], [(1, None), (2, None)]),
+        ([start(), start(), request(1), end()], [(1, None)]),
+        ([start(), BEGINS, BEGINS, request(1), end()], [(1, "partial")]),
+        ([start(), request(1), BEGINS, end()], [(1, "partial")]),
+        ([start(), BEGINS, call("on_refusal", "s"), end()], [(0, None)]),
+        ([start(), request(1), request(0, is_sum=True), end()], [(1, "partial")]),
+        ([start(), request(1), end("s", Outcome.CANCELLED)], [(1, "partial")]),
+        ([start(), GAP, request(1), end(), start(), request(2), end()], [(1, "approximate"), (2, None)]),
+        ([GAP, start(), request(1), end(), start(), request(2), end()], [(1, "approximate"), (2, None)]),
+        ([start(), child(), child("g", "c"), request(1, "c"), request(2, "g"), end("g"), end("c"), end()], [(3, None)]),
+        ([start(), child(), child("g", "c"), end("c"), request(2, "g"), end("g"), end()], [(2, None)]),
+        ([start(), request(1), child(), call("on_request_start", "c"), end("c"), end()], [(1, "partial")]),
+        ([start(), request(1), child(), request(2, "c")], [(3, "partial")]),
+        ([start(), request(1), child(), end("s", Outcome.CANCELLED), end("c")], [(1, "partial")]),
+        ([start(), request(1), child(), end()], [(1, None), (None, "partial")]),
+        ([call("on_notice", "s"), request(1), end()], [(1, "partial")]),
+    ],
+)
+def test_starts_requests_and_ends(meter, messages, expected):
+    assert of_tokens(meter.read(messages)) == expected
+
+
+@pytest.mark.parametrize(("is_session", "session_id"), [(True, "c"), (False, "s")])
+def test_a_child_that_outlives_its_prompt_is_not_the_next_prompts(meter, is_session, session_id):
+    messages = start(), child(is_session=is_session), request(1, "c"), end(), start("j"), request(2, "c"), end("c")
+    first, late, _ = meter.read(messages)
+    assert (of_tokens([first, late]), first.models) == ([(1, None), (2, None)], ())
+    assert (late.unprompted, late.parent_id, late.session_id, late.models) == (True, "i", session_id, ())
+
+
+def test_pending_has_a_childs_requests_and_end_means_the_prompt(meter):
+    for message in (start(), request(1), child(), request(2, "c", model="small")):
+        meter.feed(message)
+    [pending] = meter.pending()
+    assert [(row.model, row.tokens.input) for row in pending.models] == [("asked", 1), ("small", 2)]
+    record = meter.end("cancelled")
+    assert (record.invocation_id, of_tokens([record]), meter.close()) == ("i", [(3, "partial")], [])
+
+
+def test_a_key_that_is_put_again_is_the_newest():
+    recent = Recent()
+    for key in range(1500):
+        recent.put(key, None)
+        recent.put("in use", None)
+        assert next(reversed(recent)) == "in use"
+    assert (len(recent), 476 in recent, 477 in recent) == (1024, False, True)
