@@ -101,7 +101,7 @@ class Meter:
         with self._lock:
             self._reader._message_model = model
             if isinstance(message, list):
-                records = [record for each in message if (record := self._read(each, session_id))]
+                records = self._read_each(message, session_id)
             elif record := self._read(message, session_id):
                 records = [record]
             else:
@@ -200,6 +200,9 @@ class Meter:
             with self._lock:
                 self._lose("broken JSON")
             return []
+
+    def _read_each(self, messages: list[object], session_id: str | None) -> list[InvocationUsage]:
+        return [record for message in messages if (record := self._read(message, session_id))]
 
     def _read(self, message: object, session_id: str | None) -> InvocationUsage | None:
         reader = self._reader

@@ -137,7 +137,7 @@ def trace(frame, event, arg):
     lines -= event == "line"
     if lines < 0:
         os.kill(os.getpid(), signal.SIGKILL)
-    return trace if frame.f_code.co_name == "_replace" else None
+    return trace if frame.f_code is turnmeter.cli._state._replace.__code__ else None
 sys.settrace(trace)
 turnmeter.cli.main()
 """
