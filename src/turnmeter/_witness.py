@@ -25,8 +25,13 @@ def matches_a_row(witness: TokenUsage, steps: ByModel) -> bool:
 
 
 def lacks_durations(tokens: TokenUsage) -> bool:
+    """Whether there are cache writes, and no word of how long they last."""
+    return (tokens.cache or NO_CACHE).write > 0 and not _has_durations(tokens)
+
+
+def _has_durations(tokens: TokenUsage) -> bool:
     cache = tokens.cache or NO_CACHE
-    return cache.write > 0 and cache.write_ephemeral_5m is None and cache.write_ephemeral_1h is None
+    return cache.write_ephemeral_5m is not None or cache.write_ephemeral_1h is not None
 
 
 def with_subsets_of(witness: TokenUsage, steps: ByModel) -> ByModel:
@@ -38,7 +43,7 @@ def with_subsets_of(witness: TokenUsage, steps: ByModel) -> ByModel:
     if (step.reasoning is not None and not lacks_durations(step)) or four_counts(step) != four_counts(witness):
         return steps
     reasoning = witness.reasoning if step.reasoning is None else step.reasoning
-    return {moved[0]: _with(step, reasoning, witness if lacks_durations(step) else step)}
+    return {moved[0]: _with(step, reasoning, step if _has_durations(step) else witness)}
 
 
 def with_durations_of(requests: ByModel, steps: ByModel) -> ByModel:
