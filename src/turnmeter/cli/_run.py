@@ -129,7 +129,7 @@ def _parsed(lines: Iterable[object]) -> Iterator[dict[str, Any] | str]:
             if not isinstance(message, dict):
                 continue
             if is_claude_line(message) or is_codex_line(message):
-                raise UsageError("this is a log, whose subagents have files of their own: name its path or its folder")
+                raise UsageError("a log is read only from disk, with an object on each line: name its path or folder")
             yield message
 
 
