@@ -421,3 +421,33 @@ def test_usage_in_chunks_outside_a_prompt_is_a_record_unless_it_is_history():
 def test_each_process_of_an_agent_that_restarts_its_totals_starts_from_zero():
     first, second = (*connect("Copilot"), *prompts(5)), (*connect("Copilot", method="session/load"), *prompts(9))
     assert of_tokens(metered("acp", *first, *second)) == [(5, None), (9, None)]
+
+
+def test_a_prompt_that_was_delivered_again_leaves_nothing_open():
+    meter = Meter("acp")
+    for message in *connect(), *prompt(2, 5), *prompt(2, 5):
+        meter.feed(message)
+    assert (meter.pending(), meter.total.invocations) == ([], 1)
+
+
+def test_an_update_that_names_no_session_is_a_lost_message():
+    [record] = metered("acp", *connect(), *prompt(2, 5, update("usage_update", session=None)))
+    assert record.tokens_caveat == "approximate"
+
+
+def test_an_agent_that_lags_after_a_cancel_may_do_so_after_any_lost_message():
+    records = metered("acp", *connect("@zed-industries/claude-agent-acp"), '{"cut', *prompts(5, 6, 7))
+    assert [record.tokens_caveat for record in records] == ["approximate"] * 3
+
+
+def test_a_load_in_the_same_process_keeps_totals_that_restart_with_the_process():
+    load = {"id": 8, "method": "session/load", "params": {"sessionId": "s"}}, {"id": 8, "result": {}}
+    assert of_tokens(metered("acp", *connect("Copilot"), *prompt(2, 5), *load, *prompt(3, 12))) == [
+        (5, None),
+        (7, None),
+    ]
+
+
+def test_a_malformed_row_makes_claudes_tokens_invalid():
+    meta = {"quota": {"model_usage": [{"model": "m", "token_count": {"inputTokens": -1}}]}}
+    assert of_tokens(metered("acp", *connect(CLAUDE), *prompt(2, 5, _meta=meta))) == [(None, "invalid")]

@@ -424,3 +424,36 @@ def test_times_and_tier():
     assert [record.duration for record in records] == [message["duration_ms"] / 1000 for message in results]
     [alone] = metered("claude", result(1, 1, duration_ms=1500, written_at="2026-01-01T00:00:02Z"))
     assert alone.started_at.isoformat() == "2026-01-01T00:00:00.500000+00:00"
+
+
+def test_a_total_that_is_not_the_sum_of_its_rows_is_approximate():
+    [record] = metered("claude", init(), result(5, 5, total_cost_usd=4), resumed=False)
+    assert of_cost([record]) == [(4, "approximate")]
+
+
+def test_a_web_search_explains_a_step_beyond_the_main_loop():
+    searching = assistant(3)
+    searching["message"]["content"] = [{"type": "tool_use", "name": "WebSearch"}]
+    assert figures(init(), searching, result(3, 10)) == [(10, None)]
+    assert figures(init(), assistant(3), result(3, 10)) == [(10, "shared")]
+
+
+def test_a_subagent_whose_start_was_not_in_this_turn_is_shared():
+    subagent = assistant(7, "b", parent_tool_use_id="tool")
+    started = system("task_started", task_id="t", is_backgrounded=False)
+    assert figures(init(), assistant(3), started, subagent, result(3, 10)) == [(10, None)]
+    assert figures(init(), assistant(3), subagent, result(3, 10)) == [(10, "shared")]
+
+
+def test_an_aborted_response_is_approximate():
+    assert figures(init(), assistant(3, aborted=True), result(3, 5)) == [(5, "approximate")]
+
+
+def test_a_response_with_no_counts_is_partial():
+    uncounted = {"type": "assistant", "message": {"id": "b", "model": MAIN}}
+    assert figures(init(), assistant(3), uncounted, result(3, 3)) == [(3, "partial")]
+
+
+def test_usage_alone_is_named_after_the_model_that_answered():
+    [record] = metered("claude", init(), assistant(3), result(3, 3, modelUsage=None), resumed=False)
+    assert [(row.model, row.tokens.input) for row in record.models] == [(MAIN, 3)]

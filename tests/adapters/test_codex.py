@@ -331,3 +331,34 @@ def test_a_turns_times_are_codexs_own():
     turns = [message["params"]["turn"] for message in recording.messages() if message.get("method") == "turn/completed"]
     times = [(record.started_at.timestamp(), record.duration) for record in recording.records()]
     assert times == [(each["startedAt"], each["durationMs"] / 1000) for each in turns]
+
+
+def exec_run(thread, total):
+    completed = {"type": "turn.completed", "usage": {"input_tokens": total, "output_tokens": 0}}
+    return [{"type": "thread.started", "thread_id": thread}, {"type": "turn.started"}, completed]
+
+
+def test_an_exec_total_that_may_be_another_threads_is_no_baseline():
+    lost_its_name = ['{"type":"thread.st', *exec_run("b", 20)[1:]]
+    records = figures(*exec_run("a", 5), *lost_its_name, *exec_run("a", 30), *exec_run("a", 31), resumed=False)
+    assert [caveat for _, caveat in records] == [None, "approximate", "approximate", None]
+
+
+def test_an_exec_turn_whose_start_was_missed_is_approximate():
+    assert figures(exec_run("a", 5)[-1], resumed=False) == [(5, "approximate")]
+
+
+def test_a_subagent_that_still_runs_at_the_end_of_input_is_in_its_root_turn():
+    child = turn("2", item("agentMessage", "c"), usage(3, 3, "c"), item("agentMessage", "c"), thread="c", root="1")
+    assert figures(NEW, *turn("1", OUTPUT, usage(5, 5))[:-1], *child[:-1]) == [(8, "partial")]
+
+
+def test_a_turn_has_its_times():
+    info = {"id": "1", "startedAt": 86400}
+    started, completed = say("turn/started", turn=info), say("turn/completed", turn={**info, "durationMs": 1500})
+    records = metered("codex", NEW, started) + metered("codex", NEW, completed)
+    assert [(record.started_at.day, record.duration) for record in records] == [(2, None), (2, 1.5)]
+
+
+def test_a_notification_that_names_no_thread_is_a_lost_message():
+    assert figures(NEW, *turn("1", usage(5, 5), usage(12, 7, thread=None))) == [(5, "approximate")]

@@ -52,6 +52,8 @@ def test_raw_lines_give_what_parsed_messages_give(name):
         ("acp/codex-error", "completed failed completed failed completed"),
         ("acp/codex-v2-error", "completed failed completed failed completed"),
         ("opencode/run-error", "failed failed"),
+        ("opencode/server-overflow", "completed"),
+        ("copilot/compact-manual", "completed completed completed"),
         ("opencode/run-overflow", "completed"),
         ("opencode/run-interrupt", "unfinished unfinished completed"),
         ("opencode/server-error", "failed failed completed"),
@@ -179,6 +181,26 @@ def test_a_background_subagent_and_the_answer_to_its_notice_name_their_prompt(na
     assert {records[index].parent_id for index in unprompted} == {records[0].invocation_id} != {None}
 
 
+def assert_exact_figures_are_the_same(record, sound_records, where):
+    for sound in sound_records if record else ():
+        if record.tokens and not record.tokens_caveat:
+            assert four(record.tokens) == four(sound.tokens), where
+        if record.cost and not record.cost_caveat:
+            assert record.cost == pytest.approx(sound.cost), where
+
+
+@pytest.mark.parametrize("name", RECORDINGS)
+def test_a_broken_line_gives_no_new_figure_as_exact(name):
+    recording = RECORDINGS[name]
+    lines, sound = recording.lines(), recording.replay()
+    for broken in range(1, len(lines) + 1):
+        meter = Meter(recording.harness, resumed=recording.streams[0]["resumed"])
+        for number, line in enumerate(lines, 1):
+            record = meter.feed('{"cut' if number == broken else line)
+            assert_exact_figures_are_the_same(record, sound.get(("stream.jsonl", number), ()), (broken, number))
+        assert not meter.total.tokens_exact
+
+
 @pytest.mark.parametrize("name", [name for name in RECORDINGS if RECORDINGS[name].format != "run-json"])
 def test_a_late_start_gives_no_new_figure_as_exact(name):
     """`opencode run` marks no start, so what is left of it can look whole."""
@@ -188,11 +210,7 @@ def test_a_late_start_gives_no_new_figure_as_exact(name):
         meter = Meter(recording.harness)
         for number, message in enumerate(messages[start:], start + 1):
             record = meter.feed(message)
-            for whole in sound.get(("stream.jsonl", number), ()) if record else ():
-                if record.tokens and not record.tokens_caveat:
-                    assert four(record.tokens) == four(whole.tokens), (start, number)
-                if record.cost and not record.cost_caveat:
-                    assert record.cost == pytest.approx(whole.cost), (start, number)
+            assert_exact_figures_are_the_same(record, sound.get(("stream.jsonl", number), ()), (start, number))
 
 
 @pytest.mark.parametrize("name", RECORDINGS)

@@ -105,3 +105,151 @@ def test_qwens_saved_baseline_needs_proof():
         "approximate",
         None,
     ]
+
+
+def copilot(type, agent=None, **data):
+    return {"type": type, "data": data, "agentId": agent}
+
+
+def call(input, agent=None):
+    return copilot("model.call_start", agent), copilot("assistant.usage", agent, inputTokens=input, outputTokens=0)
+
+
+def compacted(input, **more):
+    used = {"inputTokens": input, "outputTokens": 0, "requestCount": 1}
+    return copilot("session.compaction_complete", compactionTokensUsed=used, **more)
+
+
+ASKED, IDLE = copilot("user.message", interactionId="first"), copilot("session.idle")
+COMPACTING = copilot("session.compaction_start")
+SIDE_REQUEST = copilot("model.model_call_success", responseUsage={"prompt_tokens": 7, "completion_tokens": 0})
+
+
+@pytest.mark.parametrize(
+    ("messages", "expected"),
+    [
+        ([copilot("model.call_start"), copilot("model.call_failure", statusCode=500), *call(2)], (2, None)),
+        ([copilot("model.call_start"), copilot("model.call_failure"), *call(2)], (2, "partial")),
+        ([*call(2), SIDE_REQUEST], (9, None)),
+        ([*call(2), COMPACTING, SIDE_REQUEST, compacted(7)], (9, None)),
+        ([*call(2), compacted(7)], (9, "partial")),
+        ([*call(2), SIDE_REQUEST, compacted(7)], (9, "partial")),
+        ([COMPACTING, copilot("model.model_call_failure", modelCall={"status": 500}), compacted(7)], (7, None)),
+        ([COMPACTING, copilot("model.model_call_failure"), compacted(7)], (7, "partial")),
+        ([*call(2), copilot("subagent.started", "a"), *call(3, "a"), copilot("subagent.failed", "a")], (5, None)),
+        ([*call(2), *call(3, "a"), copilot("subagent.completed", "a")], (5, "approximate")),
+    ],
+)
+def test_what_a_copilot_prompt_holds(messages, expected):
+    assert of_tokens(metered("copilot", ASKED, *messages, IDLE)) == [expected]
+
+
+def test_a_copilot_compaction_that_never_reports_is_not_lost():
+    assert of_tokens(metered("copilot", ASKED, *call(2), COMPACTING, IDLE)) == [(2, None), (None, "partial")]
+
+
+@pytest.mark.parametrize(
+    ("work", "outcome"),
+    [
+        ([SIDE_REQUEST], "completed"),
+        ([COMPACTING, compacted(7)], "completed"),
+        ([COMPACTING, compacted(7, success=False)], "failed"),
+        ([copilot("subagent.started", "a"), *call(7, "a"), copilot("subagent.completed", "a")], "completed"),
+        ([copilot("subagent.started", "a"), *call(7, "a"), copilot("subagent.failed", "a")], "failed"),
+    ],
+)
+def test_copilots_work_after_a_prompt_is_a_record_that_names_it(work, outcome):
+    _, record = metered("copilot", ASKED, *call(2), IDLE, *work)
+    assert (record.tokens.input, record.tokens_caveat, record.requests) == (7, None, 1)
+    assert (record.outcome, record.unprompted, record.parent_id) == (outcome, True, "first")
+
+
+def test_copilots_exit_code_is_the_outcome():
+    assert metered("copilot", ASKED, {"type": "result", "exitCode": 1})[0].outcome == "failed"
+
+
+def test_a_queued_copilot_prompt_shows_that_one_was_missed():
+    records = metered("copilot", copilot("user.message", delivery="queued"), *call(2), IDLE)
+    assert of_tokens(records) == [(None, "partial"), (2, None)]
+
+
+def pi(role, input=None, **more):
+    usage = input and {"input": input, "output": 0, "cacheRead": 0, "cacheWrite": 0}
+    return {"type": "message_end", "message": {"role": role, "usage": usage, **more}}
+
+
+PI_START, PI_END = {"type": "agent_start"}, {"type": "agent_settled"}
+
+
+@pytest.mark.parametrize(
+    ("messages", "expected"),
+    [
+        ([pi("user"), pi("assistant", stopReason="error", errorMessage="529 Overloaded")], (0, None)),
+        ([pi("user"), pi("assistant", 2), {"type": "message_start", "message": {"role": "assistant"}}], (2, "partial")),
+        ([pi("assistant", 2)], (2, "partial")),
+    ],
+)
+def test_what_a_pi_prompt_holds(messages, expected):
+    assert of_tokens(metered("pi", PI_START, *messages, PI_END)) == [expected]
+
+
+def test_the_calls_of_a_pi_extension_have_no_model_and_no_count():
+    [record] = metered(
+        "pi", PI_START, pi("user"), pi("assistant", 2, model="m"), pi("toolResult", 3), PI_END, model="x"
+    )
+    assert [(row.model, row.tokens.input) for row in record.models] == [("m", 2), ("", 3)]
+    assert record.requests is None
+
+
+def test_a_pi_compaction_whose_start_was_missed_ends_at_once():
+    usage = {"input": 3, "output": 0, "cacheRead": 0, "cacheWrite": 0}
+    record = Meter("pi").feed({"type": "compaction_end", "result": {"usage": usage}}, session_id="mine")
+    assert (record.session_id, record.tokens.input, record.tokens_caveat) == ("mine", 3, "partial")
+
+
+def gemini_run(session, *messages, **result):
+    stats = {"input_tokens": 5, "output_tokens": 1, "cached": 0, "total_tokens": 6}
+    return {"type": "init", "session_id": session}, *messages, {"type": "result", "stats": stats, **result}
+
+
+def test_a_gemini_search_or_a_missed_start_touches_only_its_own_run():
+    search = {"type": "tool_use", "tool_name": "google_web_search"}
+    records = metered("gemini-cli", *gemini_run("a")[1:], *gemini_run("b", search), *gemini_run("c"))
+    assert of_tokens(records) == [(5, "approximate"), (5, "approximate"), (5, None)]
+    assert [record.session_id for record in records] == [None, "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("error", "caveat"), [({"type": "Error"}, "partial"), ({"type": "FatalTurnLimitedError"}, None)]
+)
+def test_a_gemini_error_may_have_cut_a_response(error, caveat):
+    assert of_tokens(metered("gemini-cli", *gemini_run("a", error=error))) == [(5, caveat)]
+
+
+def test_a_gemini_document_with_no_stats_is_no_zero():
+    assert of_tokens(metered("gemini-cli", {"session_id": "a", "error": {"type": "Error"}})) == [(None, "partial")]
+
+
+def test_an_opencode_server_that_reconnects_has_lost_events():
+    *before, last = RECORDINGS["opencode/server-tool-loop"].messages()[:25]
+    [record] = metered("opencode", *before, {"type": "server.connected", "properties": {}}, last)
+    assert record.tokens_caveat == "approximate"
+
+
+def test_an_opencode_run_that_stops_after_a_tool_call_is_unfinished():
+    step = {"type": "step-finish", "reason": "tool-calls"}
+    assert metered("opencode", {"type": "step_finish", "sessionID": "s", "part": step})[0].outcome == "unfinished"
+
+
+def test_a_qwen_prompt_that_lost_its_result_keeps_its_responses():
+    usage = {"input_tokens": 5, "output_tokens": 0, "total_tokens": 5}
+    init, answer = {"type": "system", "subtype": "init"}, {"type": "assistant", "message": {"usage": usage}}
+    result = {
+        "type": "result",
+        "uuid": "u",
+        "duration_ms": 1500,
+        "usage": {**usage, "input_tokens": 10, "total_tokens": 10},
+    }
+    records = metered("qwen", init, answer, init, answer, result, resumed=False)
+    assert of_tokens(records) == [(5, "partial"), (10, "shared")]
+    assert (records[1].invocation_id, records[1].duration) == ("u", 1.5)

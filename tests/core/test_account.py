@@ -483,3 +483,31 @@ def test_usage_that_cannot_be_read_is_invalid(account):
     read = partial(account.read_tokens, partial(normalize, "anthropic"))
     assert (read(None), account.end().tokens_caveat) == (None, None)
     assert (read({"input_tokens": "x"}), account.end().tokens_caveat) == (None, "invalid")
+
+
+def test_a_subagents_costs_keep_their_models_and_its_unpriced_work_is_partial(account):
+    account.absorb(InvocationUsage(harness="mine", tokens=tokens(1, 0), cost=0.5))
+    rows = [ModelUsage(model="m", tokens=tokens(2, 0), cost=0.25)]
+    account.absorb(InvocationUsage(harness="mine", tokens=tokens(2, 0), cost=0.25, models=rows))
+    assert {row.model: row.cost for row in account.pending().models} == {"": 0.5, "m": 0.25}
+    account.absorb(InvocationUsage(harness="mine", tokens=tokens(4, 0)))
+    assert of_cost([account.end()]) == [(0.75, "partial")]
+
+
+@pytest.mark.parametrize("work", [lambda a: a.expect("r"), lambda a: a.add_sum(tokens(1, 0))])
+def test_any_work_opens_an_invocation(account, work):
+    work(account)
+    assert account.close().tokens_caveat == "partial"
+
+
+def test_a_new_start_puts_the_totals_back_at_zero(account):
+    observed(account, (5, 0.5))
+    account.start(resumed=False)
+    records = observed(account, (7, 0.75))
+    assert (of_tokens(records), of_cost(records)) == ([(7, None)], [(0.75, None)])
+
+
+def test_a_sum_that_overflows_is_invalid(account):
+    for _ in range(2):
+        account.add_sum(tokens(2**63 - 1, 0))
+    assert of_tokens([account.end()]) == [(None, "invalid")]

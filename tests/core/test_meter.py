@@ -281,3 +281,15 @@ def test_the_callers_model_names_what_the_source_leaves_unnamed_but_no_subagent(
     assert sorted(rows("codex/app-subagent-forked-v0.160.0")[1]) == ["", "asked"]
     assert rows("acp/qwen-subagent") == [["asked"], [], ["asked"]]
     assert rows("claude/plain") == [["claude-sonnet-4-6"]] * 3
+
+
+def test_pretty_printed_documents_are_read_one_by_one():
+    text = "".join(json.dumps([{**result(cost), "result": "} ]"}], indent=2) + "\n" for cost in (1, 3))
+    assert of_cost(Meter("claude", resumed=False).read(text)) == [(1, None), (2, None)]
+
+
+def test_end_takes_the_session_that_is_named():
+    meter = Meter("claude")
+    for session in "a", "b":
+        meter.feed(init(session))
+    assert meter.end("failed", session_id="a").session_id == "a"

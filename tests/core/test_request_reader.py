@@ -95,3 +95,26 @@ def test_a_key_that_is_put_again_is_the_newest():
         recent.put("in use", None)
         assert next(reversed(recent)) == "in use"
     assert (len(recent), 476 in recent, 477 in recent) == (1024, False, True)
+
+
+def test_a_prompt_that_the_caller_ends_is_a_lower_bound(meter):
+    for message in start(), request(1):
+        meter.feed(message)
+    assert of_tokens([meter.end("failed")]) == [(1, "partial")]
+
+
+def test_a_child_that_still_runs_makes_a_whole_invocation_unfinished(meter):
+    for message in start(), request(1), child():
+        meter.feed(message)
+    meter._reader.account("s").is_whole = True
+    assert [record.outcome for record in meter.close()] == ["unfinished"]
+
+
+def test_a_notice_opens_an_unprompted_invocation_that_names_the_last(meter):
+    _, record = meter.read([start("i"), request(1), end(), call("on_notice", "s"), request(2), end()])
+    assert (record.tokens.input, record.tokens_caveat, record.unprompted, record.parent_id) == (2, None, True, "i")
+
+
+def test_a_request_that_never_reported_ends_with_its_invocation(meter):
+    records = meter.read([start("i"), BEGINS, start("j"), request(2), end()])
+    assert of_tokens(records) == [(None, "partial"), (2, None)]
