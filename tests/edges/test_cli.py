@@ -77,7 +77,7 @@ def test_a_file_as_people_save_it(run, name, form):
 
 
 def marks_its_start(recording):
-    return recording.format != "run-json" and recording.version != "2.1.178"
+    return recording.harness != "opencode" and recording.version not in ("2.1.81", "2.1.178")
 
 
 @pytest.mark.parametrize(
