@@ -457,3 +457,15 @@ def test_a_response_with_no_counts_is_partial():
 def test_usage_alone_is_named_after_the_model_that_answered():
     [record] = metered("claude", init(), assistant(3), result(3, 3, modelUsage=None), resumed=False)
     assert [(row.model, row.tokens.input) for row in record.models] == [(MAIN, 3)]
+
+
+def test_a_result_with_no_rows_may_be_a_clear_in_mid_stream():
+    assert of_cost(metered("claude", result(0, 0, modelUsage={}))) == [(0, "partial")]
+
+
+def test_a_failed_turn_may_have_spent_more_than_its_usage():
+    assert figures(init(), assistant(3), result(3, 10, is_error=True)) == [(10, None)]
+
+
+def test_the_end_of_a_task_whose_start_was_missed_explains_a_larger_step():
+    assert figures(init(), assistant(3), system("task_notification", task_id="t"), result(3, 10)) == [(10, None)]

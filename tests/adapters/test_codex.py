@@ -362,3 +362,7 @@ def test_a_turn_has_its_times():
 
 def test_a_notification_that_names_no_thread_is_a_lost_message():
     assert figures(NEW, *turn("1", usage(5, 5), usage(12, 7, thread=None))) == [(5, "approximate")]
+
+
+def test_a_turn_that_is_joined_in_mid_stream_is_pending():
+    assert figures(NEW, item("agentMessage", turnId="1"), usage(5, 5)) == [(5, "partial")]

@@ -511,3 +511,57 @@ def test_a_sum_that_overflows_is_invalid(account):
     for _ in range(2):
         account.add_sum(tokens(2**63 - 1, 0))
     assert of_tokens([account.end()]) == [(None, "invalid")]
+
+
+def written(write, reasoning=None, **durations):
+    return tokens(1, 5, 0, write, reasoning, **durations)
+
+
+@pytest.mark.parametrize(
+    ("total", "witness", "expected"),
+    [
+        (written(4), written(4, 2, writeEphemeral1h=4), written(4, 2, writeEphemeral1h=4)),
+        (written(1, 3), written(1, 2, writeEphemeral5m=1), written(1, 3, writeEphemeral5m=1)),
+        (written(0), written(0, writeEphemeral5m=0), written(0, writeEphemeral5m=0)),
+        (written(4, writeEphemeral5m=4), written(4, 2), written(4, 2, writeEphemeral5m=4)),
+        (written(4, writeEphemeral1h=4), written(4, 2), written(4, 2, writeEphemeral1h=4)),
+        (written(4), tokens(1, 5), written(4)),
+    ],
+)
+def test_a_witness_that_is_the_whole_step_gives_the_subsets_that_it_lacks(account, total, witness, expected):
+    account.observe_tokens(total, seen=witness)
+    assert account.end().tokens == expected
+
+
+def test_a_witness_of_zero_proves_no_baseline(account):
+    account.start(resumed=True, saved=Baseline(tokens={"main": tokens(5, 0)}))
+    account.observe_tokens({"main": tokens(5, 0), "other": tokens(9, 0)}, seen=tokens(0, 0))
+    assert of_tokens([account.end()]) == [(9, "approximate")]
+
+
+def test_a_later_copy_of_a_request_replaces_its_size(account):
+    for input in 3, 5:
+        account.add(tokens(input, 0), request_id="r")
+    record = account.end()
+    assert (record.requests, record.max_request_input) == (1, 5)
+
+
+def test_one_cost_for_several_models_is_in_no_row(account):
+    account.observe_tokens({"a": tokens(1, 0), "b": tokens(2, 0)})
+    account.observe_cost(0.5)
+    assert [(row.model, row.cost) for row in account.end().models] == [("a", None), ("b", None)]
+
+
+def test_costs_by_model_go_on_from_a_saved_baseline(account):
+    account.observe_cost(0.5, by_model={"a": 0.5})
+    account.end()
+    later = SessionAccount("mine")
+    later.start(resumed=True, saved=account.baseline)
+    later.observe_cost(1.5, by_model={"a": 0.75, "b": 0.75})
+    later.add_sum(None, model="c", cost=2)
+    assert {row.model: row.cost for row in later.end().models} == {"a": 0.25, "b": 0.75, "c": 2}
+
+
+def test_a_subagents_caveat_passes_to_its_parent(account):
+    account.absorb(InvocationUsage(harness="mine", tokens=tokens(1, 0), tokens_caveat="shared"))
+    assert of_tokens([account.end()]) == [(1, "shared")]

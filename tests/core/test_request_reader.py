@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import pytest
 from helpers import of_tokens, tokens
 
@@ -118,3 +120,9 @@ def test_a_notice_opens_an_unprompted_invocation_that_names_the_last(meter):
 def test_a_request_that_never_reported_ends_with_its_invocation(meter):
     records = meter.read([start("i"), BEGINS, start("j"), request(2), end()])
     assert of_tokens(records) == [(None, "partial"), (2, None)]
+
+
+def test_a_lost_message_makes_the_total_inexact_and_an_end_frees_the_account(meter):
+    [record] = meter.read([start(at=datetime(2026, 1, 2, tzinfo=UTC)), request(1), end(), GAP])
+    assert (record.tokens_caveat, record.started_at.day, meter.total.tokens_exact) == (None, 2, False)
+    assert meter._reader.accounts == {}
