@@ -13,14 +13,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from turnmeter import Caveat, InvocationUsage, Outcome, SessionAccount, TokenUsage
-from turnmeter.adapters.claude._usage import by_model
+from turnmeter.adapters.claude._usage import ZERO_TOTALS, by_model
 from turnmeter.kit import Baseline, Fields, Recent, as_cost, as_time, fields, sum_tokens, token_steps
 
 from ._files import Log, jsonl_files, lines
 from ._transcript import Event, Kind, Response, Transcript, side_events
 
 _HELD_OPEN = 1024
-_ZERO = Baseline(tokens={}, cost=0.0, cost_by_model={})
 
 
 class Invocation(SessionAccount):
@@ -88,13 +87,13 @@ class Project:
         self._session_id: str | None = None
         self._launches: dict[str, str | None] = {}
         self._current: Invocation | None = None
-        self._stretch = Stretch(_ZERO)
+        self._stretch = Stretch(ZERO_TOTALS)
 
     def read(self, logs: Iterable[Log]) -> Iterator[InvocationUsage]:
         for log in logs:
             self._session_id = log.path.stem
             self._current = None
-            self._stretch = Stretch(_ZERO)
+            self._stretch = Stretch(ZERO_TOTALS)
             side, self._launches = side_events(log.path)
             for event in _by_time(Transcript(log.path), deque(side)):
                 self._on_event(event)
@@ -292,7 +291,7 @@ def baseline(root: Path, session_id: str) -> Baseline | None:
     paths = [path for path in jsonl_files(root) if path.stem == session_id]
     if not paths:
         return None
-    totals, is_proven = _ZERO, len(paths) == 1
+    totals, is_proven = ZERO_TOTALS, len(paths) == 1
     for line in lines(paths[0], lambda line: b'"cost-state"' not in line):
         if isinstance(line, Caveat):
             is_proven = False

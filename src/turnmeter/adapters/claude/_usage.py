@@ -4,8 +4,9 @@ import re
 
 from turnmeter import CacheUsage, TokenUsage
 from turnmeter.apis.anthropic import top_level
-from turnmeter.kit import Fields, as_cost, disjoint_tokens, fields, read_counts, readable, text
+from turnmeter.kit import Baseline, Fields, as_cost, disjoint_tokens, fields, read_counts, readable, text
 
+ZERO_TOTALS = Baseline(tokens={}, cost=0.0, cost_by_model={})  # where a new session starts
 NOTHING = disjoint_tokens(0, 0, 0, 0)
 
 _ROW = (
