@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +79,13 @@ class Run:
     def _feed(self, meters: dict[str, Meter], lines: Iterable[object]) -> str:
         harness, broken_line = self._harness, None
         cause = "expected a harness's output or logs, as UTF-8 JSON"
-        for message in _parsed(lines):
+
+        def is_noise(line: object) -> bool:
+            """Whether the running harness's meter would pass over the line unparsed, as it does a text delta."""
+            reader = get_adapter(harness).reader if harness and harness in meters else None
+            return bool(reader and reader.noise.match(str(line)))
+
+        for message in _parsed(filterfalse(is_noise, lines)):
             if isinstance(message, str):
                 broken_line, cause = message, "only broken JSON, or a document that is cut off"
             elif record := _own_record(message):
