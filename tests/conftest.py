@@ -13,10 +13,10 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 @pytest.fixture
 def own_adapters(monkeypatch):
     """Adapters and ACP profiles that a test registers go with it."""
-    from turnmeter import _registry
+    from turnmeter._streams import registry
     from turnmeter.adapters.acp import _profiles
 
-    monkeypatch.setattr(_registry, "_loaded", {})
+    monkeypatch.setattr(registry, "_loaded", {})
     monkeypatch.setattr(_profiles, "_profiles", {name: dict(known) for name, known in _profiles._profiles.items()})
 
 

@@ -1,12 +1,14 @@
 """What one invocation of an agent harness used and cost. Every figure is exact, absent, or has a caveat."""
 
-from ._account import SessionAccount
-from ._cumulative import CumulativeCostTracker
-from ._invocation import Caveat, InvocationUsage, ModelUsage, Outcome, UsageTotal
-from ._meter import Meter, MeterState
-from ._reader import Adapter, Reader
-from ._registry import adapter_names, get_adapter, normalize, register_adapter
-from ._usage import CacheUsage, TokenUsage, UsageError, add_token_usage
+import sys as _sys
+
+from ._accounting.account import SessionAccount
+from ._accounting.steps import CumulativeCostTracker
+from ._streams.meter import Meter, MeterState
+from ._streams.reader import Adapter, Reader
+from ._streams.registry import adapter_names, get_adapter, normalize, register_adapter
+from ._values.records import Caveat, InvocationUsage, ModelUsage, Outcome, UsageTotal
+from ._values.tokens import CacheUsage, TokenUsage, UsageError, add_token_usage
 
 __all__ = [
     "Adapter",
@@ -29,3 +31,8 @@ __all__ = [
     "normalize",
     "register_adapter",
 ]
+
+# A pickle names the module of its class, and these are the ones that 0.1.0 and 0.2.0 wrote.
+for _old, _class in {"_usage": TokenUsage, "_invocation": InvocationUsage, "_meter": MeterState}.items():
+    _sys.modules[f"{__name__}.{_old}"] = _sys.modules[_class.__module__]
+_sys.modules[f"{__name__}._cumulative"] = _sys.modules[CumulativeCostTracker.__module__]

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from ._invocation import Caveat, InvocationUsage
-from ._shapes import as_cost
+from ._values.records import Caveat, InvocationUsage
+from ._values.shapes import as_cost
 
 if TYPE_CHECKING:
     from .prices import Prices

@@ -1,10 +1,10 @@
 """What an adapter is written with, beside the names in `turnmeter`. The built-in adapters use nothing else."""
 
-from ._cumulative import Baseline, token_steps
-from ._reader import SessionRequired
-from ._recent import Recent
-from ._request_reader import RequestAccount, RequestReader
-from ._shapes import (
+from ._accounting.steps import Baseline, token_steps
+from ._streams.reader import SessionRequired
+from ._streams.request_reader import RequestAccount, RequestReader
+from ._values.recent import Recent
+from ._values.shapes import (
     Fields,
     as_cost,
     as_json,
@@ -19,7 +19,7 @@ from ._shapes import (
     text,
     version_numbers,
 )
-from ._usage import camel, covers, disjoint_tokens, four_counts, inclusive_tokens, sum_tokens
+from ._values.tokens import camel, covers, disjoint_tokens, four_counts, inclusive_tokens, sum_tokens
 
 __all__ = [
     "Baseline",

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from ._extras import needs_extra
-from ._invocation import InvocationUsage
-from ._usage import TokenUsage
+from ._values.records import InvocationUsage
+from ._values.tokens import TokenUsage
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider

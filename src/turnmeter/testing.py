@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ._extras import needs_extra
-from ._invocation import InvocationUsage
-from ._meter import Meter, MeterState
-from ._registry import get_adapter, normalize
-from ._usage import TokenUsage, UsageError, disjoint_tokens, four_counts
+from ._streams.meter import Meter, MeterState
+from ._streams.registry import get_adapter, normalize
+from ._values.records import InvocationUsage
+from ._values.tokens import TokenUsage, UsageError, disjoint_tokens, four_counts
 
 with needs_extra("testing"):
     from hypothesis import strategies as st

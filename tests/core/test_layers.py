@@ -13,12 +13,9 @@ import turnmeter
 from turnmeter import Reader, SessionAccount, kit
 
 PACKAGE = Path(turnmeter.__file__).parent
-CORE = [
-    *("_usage", "_invocation", "_shapes", "_recent", "_lines", "_cumulative", "_witness", "_book", "_draft"),
-    *("_account", "_reader", "_request_reader", "_registry", "_meter", "__init__", "kit"),
-]
+CORE = ["_values", "_accounting", "_streams", "__init__", "kit"]
 ON_THE_KIT = ["apis", "adapters", "logs"]
-EDGES = ["logs", "_extras", "_rates", "otel", "prices", "budget", "testing", "cli", "__main__"]
+EDGES = ["logs", "_extras", "otel", "prices", "budget", "testing", "cli", "__main__"]
 LAYERS = [*CORE, "apis", "adapters", *EDGES]  # each imports only from those before it
 SHARED_READINGS = {
     ("adapters.claude", "apis.anthropic"),
@@ -91,15 +88,15 @@ def test_a_module_imports_only_what_it_may(module):
 @pytest.mark.parametrize(
     ("module", "source"),
     [
-        ("_account", "from turnmeter import Meter"),
-        ("_account", "import turnmeter._meter"),
-        ("_account", "from ._meter import Meter"),
-        ("_meter", "import os"),
-        ("adapters.pi", "from turnmeter._usage import LARGEST"),
+        ("_accounting.account", "from turnmeter import Meter"),
+        ("_accounting.account", "import turnmeter._streams.meter"),
+        ("_accounting.account", "from .._streams.meter import Meter"),
+        ("_streams.meter", "import os"),
+        ("adapters.pi", "from turnmeter._values.tokens import LARGEST"),
         ("adapters.pi", "from turnmeter.kit import _anything"),
         ("adapters.pi", "from . import qwen"),
-        ("adapters.claude._reader", "from ..codex._usage import normalize"),
-        ("logs._files", "from .._lines import decode"),
+        ("adapters.claude._reader", "from ..codex.usage import normalize"),
+        ("logs._files", "from .._streams.lines import decode"),
         ("cli._run", "from ..adapters import claude"),
     ],
 )
@@ -125,7 +122,7 @@ def test_adapters_and_log_readers_neither_use_nor_shadow_a_private_member_of_the
     assert used & private == set()
 
 
-@pytest.mark.parametrize("module", [module for module in CORE if module not in ("_registry", "__init__")])
+@pytest.mark.parametrize("module", [name for name in MODULES if room_of(name) in CORE and name != "_streams.registry"])
 def test_the_core_names_no_harness(module):
     assert re.findall(r"(?i)claude|codex|\bacp\b|opencode|copilot|gemini|qwen", MODULES[module].read_text()) == []
 
@@ -136,7 +133,7 @@ def python(code):
 
 def test_importing_loads_no_edge_and_no_adapter():
     loaded = python("import sys, turnmeter; print(*sys.modules)").stdout.split()
-    assert "turnmeter._meter" in loaded
+    assert "turnmeter._streams.meter" in loaded
     assert not {f"turnmeter.{name}" for name in (*EDGES, "adapters", "apis")} & set(loaded)
 
 

@@ -8,7 +8,7 @@ from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 
-from .._usage import UsageError
+from .._values.tokens import UsageError
 from ._input import Signals, Stopped, is_log
 from ._output import Output, Rows
 from ._pricing import Pricing

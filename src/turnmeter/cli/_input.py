@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Self, TypeVar
 
-from .._usage import UsageError
+from .._values.tokens import UsageError
 from ..logs._files import identify
 
 T = TypeVar("T")

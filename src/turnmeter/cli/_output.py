@@ -5,7 +5,7 @@ import sys
 import time
 from datetime import date
 
-from .._invocation import InvocationUsage
+from .._values.records import InvocationUsage
 from ._pricing import Pricing
 from ._report import Report, local_time
 from ._sums import Sum

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from .._invocation import InvocationUsage
+from .._values.records import InvocationUsage
 
 if TYPE_CHECKING:
     from ..prices import CostEstimate, Prices

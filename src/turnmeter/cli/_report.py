@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from datetime import datetime
 
-from .._invocation import InvocationUsage
+from .._values.records import InvocationUsage
 from ._pricing import Pricing
 from ._sums import Sum
 from ._table import Table, label

@@ -10,11 +10,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from .. import logs
-from .._invocation import InvocationUsage
-from .._lines import BrokenMessage, messages_in, parse_leniently
-from .._meter import Meter, MeterState
-from .._registry import HARNESSES, adapter_names, get_adapter
-from .._usage import UsageError, describe
+from .._streams.lines import BrokenMessage, messages_in, parse_leniently
+from .._streams.meter import Meter, MeterState
+from .._streams.registry import HARNESSES, adapter_names, get_adapter
+from .._values.records import InvocationUsage
+from .._values.tokens import UsageError, describe
 from ..logs._files import is_claude_line, is_codex_line
 from ._input import Signals, Stopped, is_log, read_lines
 from ._output import Output

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from .._cumulative import FIGURES
-from .._meter import MeterState
-from .._usage import UsageError, describe
+from .._accounting.steps import FIGURES
+from .._streams.meter import MeterState
+from .._values.tokens import UsageError, describe
 
 
 def load_state(path: Path) -> MeterState | None:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from .._invocation import Caveat, InvocationUsage, Tally, add_caveats
+from .._values.records import Caveat, InvocationUsage, Tally, add_caveats
 
 if TYPE_CHECKING:
     from ..prices import CostEstimate

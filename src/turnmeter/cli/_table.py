@@ -4,8 +4,8 @@ import re
 import textwrap
 from typing import TYPE_CHECKING
 
-from .._invocation import Caveat, InvocationUsage
-from .._usage import TokenUsage
+from .._values.records import Caveat, InvocationUsage
+from .._values.tokens import TokenUsage
 from ._pricing import Pricing
 from ._sums import Sum
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from turnmeter import Caveat, InvocationUsage, Outcome, SessionAccount, TokenUsage
-from turnmeter.adapters.claude._usage import ZERO_TOTALS, by_model
+from turnmeter.adapters.claude.usage import ZERO_TOTALS, by_model
 from turnmeter.kit import Baseline, Fields, Recent, as_cost, as_time, fields, sum_tokens, token_steps
 
 from ._files import Log, jsonl_files, lines

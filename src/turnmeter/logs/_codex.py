@@ -15,7 +15,7 @@ from datetime import datetime
 from pathlib import Path
 
 from turnmeter import Caveat, InvocationUsage, Outcome, SessionAccount, TokenUsage
-from turnmeter.adapters.codex._usage import normalize
+from turnmeter.adapters.codex.usage import normalize
 from turnmeter.kit import Baseline, Fields, as_seconds, as_time, fields, readable, text, token_steps
 
 from ._files import Log, identify_all, jsonl_files, lines

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from turnmeter import Caveat, Outcome, TokenUsage
-from turnmeter.adapters.claude._usage import api_tokens, service_tier
+from turnmeter.adapters.claude.usage import api_tokens, service_tier
 from turnmeter.kit import Fields, fields, items, text
 
 from ._files import lines

@@ -7,7 +7,7 @@ from turnmeter import Caveat, InvocationUsage, Outcome, Reader
 from turnmeter.kit import Fields, fields, text
 
 from ._thread import Thread
-from ._usage import normalize
+from .usage import normalize
 
 EVENTS = ("thread.started", "turn.started", "turn.completed", "turn.failed", "item.started", "item.completed")
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from ._usage import LARGEST, UsageError, camel
+from .tokens import LARGEST, UsageError, camel
 
 T = TypeVar("T")
 Fields = Mapping[str, Any]

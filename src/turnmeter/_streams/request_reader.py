@@ -15,12 +15,12 @@ from datetime import datetime
 
 from typing_extensions import override
 
-from ._account import SessionAccount
-from ._cumulative import Baseline
-from ._invocation import Caveat, InvocationUsage, Outcome
-from ._reader import Reader
-from ._recent import Recent
-from ._usage import TokenUsage
+from .._accounting.account import SessionAccount
+from .._accounting.steps import Baseline
+from .._values.recent import Recent
+from .._values.records import Caveat, InvocationUsage, Outcome
+from .._values.tokens import TokenUsage
+from .reader import Reader
 
 
 class RequestAccount(SessionAccount):

@@ -3,8 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ._reader import Adapter
-from ._usage import TokenUsage, UsageError
+from .._values.tokens import TokenUsage, UsageError
+from .reader import Adapter
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from genai_prices import Usage, calc_price
 from genai_prices.types import PriceCalculation, TieredPrices
 
-from ._shapes import as_cost
-from ._usage import UsageError
+from .._values.shapes import as_cost
+from .._values.tokens import UsageError
 
 # Where the table lacks a tier. Source: platform.claude.com/docs/en/build-with-claude/fast-mode, $30 and $150 against
 # $5 and $25 while that model had a fast mode.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from enum import IntEnum
 from typing import Generic, TypeVar
 
-from ._invocation import Caveat
+from .._values.records import Caveat
 
 V = TypeVar("V")
 

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ._invocation import COST_PLACES, Cost, StoredTokens
-from ._shapes import as_cost
-from ._usage import NO_CACHE, Maybe, TokenUsage, UsageError, Value, covers, disjoint_tokens
+from .._values.records import COST_PLACES, Cost, StoredTokens
+from .._values.shapes import as_cost
+from .._values.tokens import NO_CACHE, Maybe, TokenUsage, UsageError, Value, covers, disjoint_tokens
 
 Figure = Literal["tokens", "cost"]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ._usage import NO_CACHE, TokenUsage, disjoint_tokens, four_counts, sum_tokens
+from .._values.tokens import NO_CACHE, TokenUsage, disjoint_tokens, four_counts, sum_tokens
 
 ByModel = Mapping[str, TokenUsage]
 
