@@ -1,24 +1,13 @@
-"""One figure of an open invocation: its parts, its caveats, and how far its baseline can be trusted."""
+"""One figure of an open invocation: its parts by model, and its caveat."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping
-from enum import IntEnum
 from typing import Generic, TypeVar
 
-from .._values.records import Caveat
+from .._values.records import Caveat, add_caveats
 
 V = TypeVar("V")
 
-_VOIDING = (Caveat.INVALID, Caveat.COUNTER_RESET, Caveat.BASELINE_UNKNOWN)
-
-
-class Trust(IntEnum):
-    """What is known of a baseline, from best to worst. Each running total that arrives makes it `SURE` again."""
-
-    SURE = 0
-    SAVED = 1  # it comes from another process
-    STALE = 2  # the total may have risen unseen, so the next step is `shared`
-    DOUBTED = 3  # it may have moved either way, so the next step is `approximate`
-    RESET = 4  # there is none, because the total was reset
+_VOIDING = (Caveat.INVALID, Caveat.COUNTER_RESET, Caveat.BASELINE_UNKNOWN)  # of two, the earlier one stands
 
 
 class Requests(Generic[V]):
@@ -57,14 +46,9 @@ class Requests(Generic[V]):
 class Book(Generic[V]):
     def __init__(self, add_up: Callable[[Collection[V]], V]) -> None:
         self._add_up = add_up
-        self.trust = Trust.SURE
-        self.clear()
-
-    def clear(self) -> None:
-        """Start the next invocation. Trust belongs to the session, and stays."""
         self.counted: dict[str, V] = {}  # by model, and final
         self.requests: Requests[V] | None = None
-        self.caveats: set[Caveat] = set()
+        self.caveat: Caveat | None = None
         self.has_total = False  # a running total has come in this invocation
 
     def count(self, parts: Mapping[str, V]) -> None:
@@ -75,46 +59,31 @@ class Book(Generic[V]):
             self.requests = Requests(self._add_up)
         self.requests.put(key, model, value)
 
-    def distrust(self, trust: Trust) -> None:
-        self.trust = max(self.trust, trust)
-
-    def rebase(self, *, in_invocation: bool) -> None:
+    def take_total(self, *, in_invocation: bool) -> None:
+        """A running total has come, and it holds the requests so far."""
         self.requests = None
         self.has_total |= in_invocation
-        self.trust = Trust.SURE
 
-    def note_trust(self) -> None:
-        """Give a step the caveat that its baseline calls for."""
-        if self.trust is Trust.STALE:
-            self.caveats.add(Caveat.SHARED)
-        elif self.trust is Trust.DOUBTED:
-            self.caveats.add(Caveat.APPROXIMATE)
+    def note(self, caveat: Caveat | None) -> None:
+        """A caveat that voids the figure overrules a bound, and two different bounds make it `approximate`."""
+        if caveat in _VOIDING or self.caveat in _VOIDING:
+            self.caveat = next(voiding for voiding in _VOIDING if voiding in (caveat, self.caveat))
+        else:
+            self.caveat = add_caveats(self.caveat, caveat)
 
     def read(self, *, incomplete: bool) -> tuple[dict[str, V], Caveat | None]:
-        """The figure's parts by model, which are none if it is absent, and its one caveat."""
+        """The figure's parts by model, which are none if it is absent, and its caveat."""
         parts = self.counted
-        if self.has_total and self.trust is not Trust.SURE:  # the total moved on after the last one that came
-            incomplete = True
         if self.requests:
             requests, has_blank = self.requests.sum()
             incomplete |= has_blank
             parts = dict(parts)
             self._add_into(parts, requests)
-        if not (self.caveats or incomplete):
-            return parts, None
-        for caveat in _VOIDING:
-            if caveat in self.caveats:
-                return {}, caveat
-        return parts, self._bound(present=bool(parts), incomplete=incomplete)
-
-    def _bound(self, *, present: bool, incomplete: bool) -> Caveat | None:
-        may_be_low = not self.caveats.isdisjoint((Caveat.PARTIAL, Caveat.APPROXIMATE))
-        may_be_high = not self.caveats.isdisjoint((Caveat.SHARED, Caveat.APPROXIMATE))
-        if not present:
-            return Caveat.PARTIAL if may_be_low else None
-        if not may_be_high:
-            return Caveat.PARTIAL
-        return Caveat.APPROXIMATE if may_be_low or incomplete else Caveat.SHARED
+        if self.caveat in _VOIDING:
+            return {}, self.caveat
+        if parts:
+            return parts, add_caveats(self.caveat, Caveat.PARTIAL) if incomplete else self.caveat
+        return parts, None if self.caveat in (None, Caveat.SHARED) else Caveat.PARTIAL
 
     def _add_into(self, sums: dict[str, V], parts: Mapping[str, V]) -> None:
         for model, part in parts.items():
