@@ -9,6 +9,7 @@ from typing import Self, TypeVar
 
 from .._values.tokens import UsageError
 from ..logs._files import identify
+from ..logs._formats import FORMATS
 
 T = TypeVar("T")
 
@@ -54,7 +55,7 @@ def is_log(name: str) -> bool:
     """Whether a path is a log or a folder. Nothing is read from a pipe, which could not be read again."""
     path = Path(name)
     try:
-        return name != "-" and (path.is_dir() or (path.is_file() and identify(path) is not None))
+        return name != "-" and (path.is_dir() or (path.is_file() and identify(path, FORMATS) is not None))
     except OSError:
         return False
 

@@ -15,7 +15,7 @@ from .._streams.meter import Meter, MeterState
 from .._streams.registry import HARNESSES, adapter_names, get_adapter
 from .._values.records import InvocationUsage
 from .._values.tokens import UsageError, describe
-from ..logs._files import is_claude_line, is_codex_line
+from ..logs._formats import FORMATS
 from ._input import Signals, Stopped, is_log, read_lines
 from ._output import Output
 from ._state import load_state, save_state
@@ -135,7 +135,7 @@ def _parsed(lines: Iterable[object]) -> Iterator[dict[str, Any] | str]:
         for message in parsed if isinstance(parsed, list) else [parsed]:
             if not isinstance(message, dict):
                 continue
-            if is_claude_line(message) or is_codex_line(message):
+            if any(format.owns(message) for format in FORMATS):
                 raise UsageError("a log is read only from disk, with an object on each line: name its path or folder")
             yield message
 

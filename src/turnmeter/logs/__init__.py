@@ -6,8 +6,7 @@ from pathlib import Path
 
 from turnmeter import InvocationUsage, MeterState, UsageError
 
-from . import _claude, _codex
-from ._files import find_logs
+from ._formats import FORMATS, find_logs
 
 __all__ = ["read", "state"]
 
@@ -28,9 +27,9 @@ def state(path: str | PathLike[str], session_id: str) -> MeterState:
     if not isinstance(session_id, str):
         raise TypeError(f"session_id must be a str, not {type(session_id).__name__}")
     root = _existing(path)
-    for harness, find_baseline in (("claude", _claude.baseline), ("codex", _codex.baseline)):
-        if baseline := find_baseline(root, session_id):
-            return MeterState(harness=harness, sessions={session_id: baseline})
+    for format in FORMATS:
+        if baseline := format.baseline(root, session_id):
+            return MeterState(harness=format.harness, sessions={session_id: baseline})
     raise UsageError(f"{root} has no log of session {session_id!r}")
 
 
@@ -43,5 +42,5 @@ def _existing(path: str | PathLike[str]) -> Path:
 
 def _read(root: Path) -> Iterator[InvocationUsage]:
     logs = find_logs(root)
-    yield from _claude.read([log for log in logs if log.harness == "claude"])
-    yield from _codex.read([log for log in logs if log.harness == "codex"], root)
+    for format in FORMATS:
+        yield from format.read([log for log in logs if log.harness == format.harness], root)

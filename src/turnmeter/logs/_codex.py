@@ -10,16 +10,18 @@ and an overflow also write.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from turnmeter import Caveat, InvocationUsage, Outcome, SessionAccount, TokenUsage
 from turnmeter.adapters.codex.usage import normalize
 from turnmeter.kit import Baseline, Fields, as_seconds, as_time, fields, readable, text, token_steps
 
-from ._files import Log, identify_all, jsonl_files, lines
+from ._files import Log, LogFormat, identify_all, jsonl_files, lines
 
+_FOLDERS = ("sessions", "archived_sessions")
 _is_noise = re.compile(
     rb"""\{"timestamp":\ ?"[^"]*+",\ ?(?:"ordinal":\ ?\d++,\ ?)?+"type":\ ?"(?:
         response_item | world_state
@@ -29,8 +31,39 @@ _is_noise = re.compile(
 ).match
 
 
+class Thread(NamedTuple):
+    """A rollout's file, with the ids in its `session_meta`."""
+
+    path: Path
+    began: str
+    thread: str | None
+    top: str | None
+    parent: str | None  # the one that spawned it
+    is_subagent: bool
+
+
+def _owns(line: Fields) -> bool:
+    return "payload" in line and line.get("type") in ("session_meta", "event_msg", "response_item", "turn_context")
+
+
+def _identify(path: Path, head: Iterable[Fields]) -> Log:
+    first = next(iter(head))
+    meta = fields(first["payload"]) if first["type"] == "session_meta" else {}
+    source = fields(meta.get("source"))
+    spawn = fields(fields(source.get("subagent")).get("thread_spawn"))
+    thread, top = text(meta.get("id")), text(meta.get("session_id"))
+    parent = text(meta.get("parent_thread_id")) or text(spawn.get("parent_thread_id"))
+    is_subagent = "subagent" in source or parent is not None or top not in (None, thread)
+    ids = {"thread": thread, "top": top, "parent": parent, "is_subagent": is_subagent}
+    return Log(path, "codex", text(first.get("timestamp")) or "", ids)
+
+
+def _threads(logs: list[Log]) -> list[Thread]:
+    return [Thread(log.path, log.began, **log.opening) for log in logs]
+
+
 class Turn(SessionAccount):
-    def __init__(self, log: Log, start: Fields, at: datetime | None) -> None:
+    def __init__(self, log: Thread, start: Fields, at: datetime | None) -> None:
         super().__init__("codex", session_id=log.thread)
         own_id, root_id = text(start.get("turn_id")), text(start.get("root_turn_id"))
         if log.is_subagent:
@@ -57,7 +90,7 @@ class Turn(SessionAccount):
 class Rollout:
     """Iterates over the turns that are a file's own."""
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Thread) -> None:
         self._log = log
         self._turn: Turn | None = None
         self._model: str | None = None
@@ -164,13 +197,13 @@ class Rollout:
             turn.note(Caveat.PARTIAL, "tokens")
 
 
-def read(logs: list[Log], root: Path) -> Iterator[InvocationUsage]:
-    everything = logs
+def read(found: list[Log], root: Path) -> Iterator[InvocationUsage]:
+    everything = logs = _threads(found)
     if logs and not root.is_dir():  # its subagents' files are beside it, or in a later day's folder
-        beside = identify_all([path for path in _rollouts_near(root) if path != root])
+        beside = _threads(identify_all([path for path in _rollouts_near(root) if path != root], [FORMAT]))
         everything = logs + [log for log in beside if log.is_subagent]
     parents = {log.thread: log.parent for log in everything}
-    sessions: defaultdict[object, list[Log]] = defaultdict(list)
+    sessions: defaultdict[object, list[Thread]] = defaultdict(list)
     for log in everything:
         sessions[_top_thread(log, parents) or log.path].append(log)
     given = set(logs)
@@ -182,12 +215,12 @@ def read(logs: list[Log], root: Path) -> Iterator[InvocationUsage]:
 
 
 def _rollouts_near(file: Path) -> list[Path]:
-    homes = [folder.parent for folder in file.parents[:4] if folder.name in ("sessions", "archived_sessions")]
-    paths = jsonl_files(homes[0]) if homes else file.parent.iterdir()
+    homes = [folder.parent for folder in file.parents[:4] if folder.name in _FOLDERS]
+    paths = jsonl_files(homes[0], _FOLDERS) if homes else file.parent.iterdir()
     return [path for path in paths if path.match("rollout-*.jsonl")]
 
 
-def _top_thread(log: Log, parents: dict[str | None, str | None]) -> str | None:
+def _top_thread(log: Thread, parents: dict[str | None, str | None]) -> str | None:
     if log.top and log.top != log.thread:
         return log.top
     chain = [log.thread]
@@ -196,7 +229,7 @@ def _top_thread(log: Log, parents: dict[str | None, str | None]) -> str | None:
     return chain[-1]
 
 
-def _read_session(threads: list[Log]) -> Iterator[InvocationUsage]:
+def _read_session(threads: list[Thread]) -> Iterator[InvocationUsage]:
     by_root: defaultdict[str | None, list[InvocationUsage]] = defaultdict(list)
     for log in threads:
         for turn in Rollout(log) if log.is_subagent else ():
@@ -230,10 +263,9 @@ def _with_subagents(
 
 def baseline(root: Path, thread_id: str) -> Baseline | None:
     """A resumed thread starts from the last `token_count` of its latest file. A revert starts another file."""
-    rollouts = jsonl_files(root) if root.is_dir() else [root, *_rollouts_near(root)]
-    own = [
-        log for log in identify_all([path for path in rollouts if thread_id in path.name]) if log.thread == thread_id
-    ]
+    rollouts = jsonl_files(root, _FOLDERS) if root.is_dir() else [root, *_rollouts_near(root)]
+    named = _threads(identify_all([path for path in rollouts if thread_id in path.name], [FORMAT]))
+    own = [log for log in named if log.thread == thread_id]
     return _last_total(own[-1].path, None, rollouts) if own else None
 
 
@@ -264,3 +296,6 @@ def _last_total(path: Path, end: object, rollouts: list[Path]) -> Baseline:
     if not is_proven:
         return Baseline(tokens=totals, behind=("tokens",), doubted=("tokens",))
     return Baseline(tokens=totals, proven=True)
+
+
+FORMAT = LogFormat("codex", "Codex", _FOLDERS, _owns, _identify, read, baseline)

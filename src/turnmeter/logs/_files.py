@@ -1,35 +1,49 @@
-"""Finding log files, and reading the lines of them that matter."""
+"""What a format of logs is written with: finding files, and reading the lines of them that matter."""
 
 import json
 import logging
 import os
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
 from pydantic_core import from_json
 
-from turnmeter import Caveat
-from turnmeter.kit import Fields, fields, text
+from turnmeter import Caveat, InvocationUsage
+from turnmeter.kit import Baseline, Fields, fields
 
 logger = logging.getLogger("turnmeter")
 
-_LOG_FOLDERS = ("projects", "sessions", "archived_sessions")  # a home has other JSON Lines beside them
 _HEAD = 50  # lines in which a log has shown what it is
 _BUFFER = 2**16
 _WHOLE_ENDINGS = (b"}\n", b"}\r\n")
-_CLAUDE_TYPES = ("queue-operation", "api-request-route", "cost-state", "file-history-snapshot")
 
 
 class Log(NamedTuple):
     path: Path
     harness: str
     began: str  # its first timestamp
-    thread: str | None = None  # Codex: its own thread, the top one, and the one that spawned it
-    top: str | None = None
-    parent: str | None = None
-    is_subagent: bool = False
+    opening: Fields  # the ids that its format took from its first lines
+
+
+class LogFormat(NamedTuple):
+    """All that is known of one harness's logs. Nothing outside its module names the harness, but the list of these."""
+
+    harness: str
+    title: str
+    folders: tuple[str, ...]
+    """Those in its home that hold logs. A home has other JSON Lines beside them."""
+    owns: Callable[[Fields], bool]
+    """Whether only this harness's log can have the line."""
+    identify: Callable[[Path, Iterable[Fields]], Log]
+    """A file, from the first line that it owns and some that follow."""
+    read: Callable[[list[Log], Path], Iterator[InvocationUsage]]
+    """The records of its logs, which come oldest first, under the path that was asked for."""
+    baseline: Callable[[Path, str], Baseline | None]
+    """Where a process starts that resumes the session, if there is a log of it."""
+    main_file: Callable[[Path], Path | None] = lambda path: None
+    """The file with which this one is read, if it is not read by itself."""
 
 
 def lines(path: Path, is_noise: Callable[[bytes], object]) -> Iterator[Fields | Caveat]:
@@ -65,70 +79,41 @@ def _parse(line: bytes) -> object:
         return None
 
 
-def is_claude_line(entry: Fields) -> bool:
-    return ("sessionId" in entry and "parentUuid" in entry) or entry.get("type") in _CLAUDE_TYPES
-
-
-def is_codex_line(entry: Fields) -> bool:
-    return "payload" in entry and entry.get("type") in ("session_meta", "event_msg", "response_item", "turn_context")
-
-
-def identify(path: Path) -> Log | None:
-    """What a file's first lines say that it is."""
-    is_claudes = False
+def head(path: Path) -> Iterator[Fields]:
     with path.open("rb") as file:
-        for entry in map(fields, map(_parse, islice(filter(bytes.strip, file), _HEAD))):
-            began = text(entry.get("timestamp"))
-            if is_codex_line(entry):
-                return _rollout(path, began or "", fields(entry["payload"]) if entry["type"] == "session_meta" else {})
-            is_claudes |= is_claude_line(entry)
-            if is_claudes and began:
-                return Log(path, "claude", began)
-    return Log(path, "claude", "") if is_claudes else None
+        yield from map(fields, map(_parse, islice(filter(bytes.strip, file), _HEAD)))
 
 
-def _rollout(path: Path, began: str, meta: Fields) -> Log:
-    source = fields(meta.get("source"))
-    spawn = fields(fields(source.get("subagent")).get("thread_spawn"))
-    thread, top = text(meta.get("id")), text(meta.get("session_id"))
-    parent = text(meta.get("parent_thread_id")) or text(spawn.get("parent_thread_id"))
-    is_subagent = "subagent" in source or parent is not None or top not in (None, thread)
-    return Log(path, "codex", began, thread, top, parent, is_subagent)
-
-
-def jsonl_files(root: Path) -> list[Path]:
+def jsonl_files(root: Path, log_folders: Iterable[str]) -> list[Path]:
     if not root.is_dir():
         return [root]
 
     def warn(error: OSError) -> None:
         logger.warning("%r is passed over: %s", error.filename, error.strerror)
 
-    folders = [root / name for name in _LOG_FOLDERS if (root / name).is_dir()] or [root]
+    folders = [root / name for name in log_folders if (root / name).is_dir()] or [root]
     walked = (each for folder in folders for each in os.walk(folder, onerror=warn))
     return sorted(Path(folder, name) for folder, _, names in walked for name in names if name.endswith(".jsonl"))
 
 
-def find_logs(root: Path) -> list[Log]:
-    """The logs under `root`, oldest first. A Claude Code subagent's file is left to its session's."""
-    paths = jsonl_files(root)
-    found = set(paths)
-    return identify_all([path for path in paths if _session_file_of(path) not in found])
+def identify(path: Path, formats: Iterable[LogFormat]) -> Log | None:
+    """What a file's first lines say that it is."""
+    entries = head(path)
+    for entry in entries:
+        for format in formats:
+            if format.owns(entry):
+                return format.identify(path, chain([entry], entries))
+    return None
 
 
-def _session_file_of(path: Path) -> Path | None:
-    if "subagents" not in path.parts:
-        return None
-    return next((Path(f"{folder.parent}.jsonl") for folder in path.parents if folder.name == "subagents"), None)
-
-
-def identify_all(paths: list[Path]) -> list[Log]:
-    logs = []
+def identify_all(paths: list[Path], formats: Sequence[LogFormat]) -> list[Log]:
+    logs, titles = [], " or ".join(format.title for format in formats)
     for path in paths:
         try:
-            if log := identify(path):
+            if log := identify(path, formats):
                 logs.append(log)
             else:
-                logger.warning("%r is passed over: it is no log of Claude Code or Codex", str(path))
+                logger.warning("%r is passed over: it is no log of %s", str(path), titles)
         except OSError as error:
             logger.warning("%r is passed over: %s", str(path), error.strerror)
     return sorted(logs, key=lambda log: log.began)

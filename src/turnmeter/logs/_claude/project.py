@@ -16,9 +16,10 @@ from turnmeter import Caveat, InvocationUsage, Outcome, SessionAccount, TokenUsa
 from turnmeter.adapters.claude.usage import ZERO_TOTALS, by_model
 from turnmeter.kit import Baseline, Fields, Recent, as_cost, as_time, fields, sum_tokens, token_steps
 
-from ._files import Log, jsonl_files, lines
-from ._transcript import Event, Kind, Response, Transcript, side_events
+from .._files import Log, jsonl_files, lines
+from .transcript import Event, Kind, Response, Transcript, side_events
 
+FOLDERS = ("projects",)
 _HELD_OPEN = 1024
 
 
@@ -278,7 +279,7 @@ def _totals_in(line: Fields) -> Baseline:
     return Baseline(tokens=tokens, cost=as_cost(line.get("totalCostUSD")), cost_by_model=costs)
 
 
-def read(logs: list[Log]) -> Iterator[InvocationUsage]:
+def read(logs: list[Log], root: Path) -> Iterator[InvocationUsage]:
     projects = defaultdict(list)
     for log in logs:
         projects[log.path.parent].append(log)
@@ -288,7 +289,7 @@ def read(logs: list[Log]) -> Iterator[InvocationUsage]:
 
 def baseline(root: Path, session_id: str) -> Baseline | None:
     """A resumed process starts from the last `cost-state`, whatever was spent after it."""
-    paths = [path for path in jsonl_files(root) if path.stem == session_id]
+    paths = [path for path in jsonl_files(root, FOLDERS) if path.stem == session_id]
     if not paths:
         return None
     totals, is_proven = ZERO_TOTALS, len(paths) == 1

@@ -15,7 +15,7 @@ from turnmeter import Caveat, Outcome, TokenUsage
 from turnmeter.adapters.claude.usage import api_tokens, service_tier
 from turnmeter.kit import Fields, fields, items, text
 
-from ._files import lines
+from .._files import lines
 
 _TASK_ID = re.compile("<task-id>(.*?)</task-id>")
 _OUTPUT = ("<local-command-", "<bash-stdout>", "<bash-stderr>")
