@@ -118,7 +118,7 @@ def test_adapters_and_log_readers_neither_use_nor_shadow_a_private_member_of_the
         for each in node.body
         if isinstance(each, ast.FunctionDef)
     }
-    assert {"_ask_for", "_saved", "_payer"} <= private
+    assert {"_ask_for", "_meter_connection", "_payer"} <= private
     assert used & private == set()
 
 

@@ -28,6 +28,13 @@ class Baseline(Value):
     """Whether these are the very totals that the next process starts from, as the harness's log has them."""
 
 
+def in_doubt(baseline: Baseline) -> Baseline:
+    """The baseline of totals that may since have moved either way."""
+    if baseline.doubted == FIGURES:
+        return baseline
+    return baseline.model_copy(update={"behind": FIGURES, "doubted": FIGURES})
+
+
 class CumulativeCostTracker:
     """Turns a running cost total into the cost of each step. A baseline of `None` is unknown."""
 

@@ -75,6 +75,7 @@ class RequestReader(Reader[RequestAccount]):
 
     def __init__(self, harness: str, resumed: bool | None, saved: Mapping[str, Baseline]) -> None:
         super().__init__(harness, resumed, saved)
+        self._meter_connection.needs_baselines = False
         self._last_ended: Recent[str | None, str | None] = Recent()  # each session's last invocation
 
     @override
@@ -199,15 +200,11 @@ class RequestReader(Reader[RequestAccount]):
     @override
     def note_gap(self) -> None:
         # Where another session's start was lost, that shows as work without one.
-        self._has_had_gap = True
-        self._gap_awaits_a_session = not any(account.is_open for account in self.accounts.values())
+        self._meter_connection.has_had_gap = True
+        self._meter_connection.gap_awaits_a_session = not any(account.is_open for account in self.accounts.values())
         for account in self.accounts.values():
             if account.is_open:
                 account.note_gap()
-
-    @override
-    def _baselines(self) -> dict[str, Baseline]:
-        return {}  # requests need none
 
     def _open(self, key: str | None) -> RequestAccount:
         self.accounts.pop(key, None)  # children know an invocation by its account, so each gets a new one

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from .._accounting.steps import FIGURES
+from .._accounting.steps import in_doubt
 from .._streams.meter import MeterState
 from .._values.tokens import UsageError, describe
 
@@ -39,7 +39,7 @@ def save_state(path: Path, loaded: MeterState | None, state: MeterState) -> None
             if baseline == before.get(name):
                 continue
             if sessions.get(name) != before.get(name):  # both have metered this session, in an order that is unknown
-                baseline = baseline.model_copy(update={"behind": FIGURES, "doubted": FIGURES})
+                baseline = in_doubt(baseline)
             sessions[name] = baseline
         _replace(path, MeterState(harness=state.harness, sessions=sessions))
 
