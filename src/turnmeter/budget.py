@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from ._values.records import Caveat, InvocationUsage
+from ._values.records import Caveat, InvocationUsage, add_costs
 from ._values.shapes import as_cost
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class Budget:
         elif self._is_lower_bound(record):
             amount += self._allowance or 0
         with self._lock:
-            self._finished += amount
+            self._finished = add_costs((self._finished, amount))
 
     def spent(self, pending: Iterable[InvocationUsage] = ()) -> float:
         """What the finished records and these pending ones have used. It is infinite if that cannot be bounded."""
@@ -62,9 +62,9 @@ class Budget:
         for record in pending:
             amount = self._amount(record)
             if amount is not None:
-                total += amount
+                total = add_costs((total, amount))
             elif record.tokens:  # one that has shown nothing yet is judged when it ends
-                total += self._allowance or math.inf
+                total = add_costs((total, self._allowance or math.inf))
         return total
 
     def is_used_up(self, pending: Iterable[InvocationUsage] = ()) -> bool:

@@ -70,3 +70,11 @@ def test_a_budget_in_tokens_ends_at_the_bill(name):
 def test_a_limit_that_makes_no_sense(options):
     with pytest.raises((TypeError, ValueError), match=r"must be|either"):
         Budget(**options)
+
+
+def test_ten_dimes_use_up_a_dollar():
+    budget, dime = Budget(dollars=1), InvocationUsage(harness="x", cost=0.1)
+    assert budget.is_used_up([dime] * 10)
+    for _ in range(10):
+        budget.add(dime)
+    assert budget.is_used_up()
