@@ -7,7 +7,8 @@ from ._accounting.steps import CumulativeCostTracker
 from ._streams.meter import Meter, MeterState
 from ._streams.reader import Adapter, Reader
 from ._streams.registry import adapter_names, get_adapter, normalize, register_adapter
-from ._values.records import Caveat, InvocationUsage, ModelUsage, Outcome, UsageTotal
+from ._values.records import Caveat, InvocationUsage, ModelUsage, Outcome
+from ._values.sums import UsageTotal
 from ._values.tokens import CacheUsage, TokenUsage, UsageError, add_token_usage
 
 __all__ = [
@@ -32,7 +33,8 @@ __all__ = [
     "register_adapter",
 ]
 
-# A pickle names the module of its class, and these are the ones that 0.1.0 and 0.2.0 wrote.
-for _old, _class in {"_usage": TokenUsage, "_invocation": InvocationUsage, "_meter": MeterState}.items():
-    _sys.modules[f"{__name__}.{_old}"] = _sys.modules[_class.__module__]
+# A pickle names the module of its class, and these are the ones that 0.1.0 and 0.2.0 wrote. All classes that were in
+# one of them are found here now, but for `Baseline`.
+for _old in ("_usage", "_invocation", "_meter"):
+    _sys.modules[f"{__name__}.{_old}"] = _sys.modules[__name__]
 _sys.modules[f"{__name__}._cumulative"] = _sys.modules[CumulativeCostTracker.__module__]

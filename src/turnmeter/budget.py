@@ -5,7 +5,8 @@ import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from ._values.records import Caveat, InvocationUsage, add_costs
+from ._values.money import add_costs
+from ._values.records import Caveat, InvocationUsage
 from ._values.shapes import as_cost
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ class Budget:
         elif self._is_lower_bound(record):
             amount += self._allowance or 0
         with self._lock:
-            self._finished = add_costs((self._finished, amount))
+            self._finished = _add(self._finished, amount)
 
     def spent(self, pending: Iterable[InvocationUsage] = ()) -> float:
         """What the finished records and these pending ones have used. It is infinite if that cannot be bounded."""
@@ -62,9 +63,9 @@ class Budget:
         for record in pending:
             amount = self._amount(record)
             if amount is not None:
-                total = add_costs((total, amount))
+                total = _add(total, amount)
             elif record.tokens:  # one that has shown nothing yet is judged when it ends
-                total = add_costs((total, self._allowance or math.inf))
+                total = _add(total, self._allowance or math.inf)
         return total
 
     def is_used_up(self, pending: Iterable[InvocationUsage] = ()) -> bool:
@@ -82,3 +83,7 @@ class Budget:
     def _is_lower_bound(self, record: InvocationUsage) -> bool:
         has_exact_cost = self._prices is not None and record.cost is not None and record.cost_caveat is None
         return not has_exact_cost and Caveat.PARTIAL in (record.tokens_caveat, record.cost_caveat)
+
+
+def _add(a: float, b: float) -> float:
+    return math.inf if math.inf in (a, b) else add_costs((a, b))

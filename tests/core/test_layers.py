@@ -14,15 +14,10 @@ from turnmeter import Reader, SessionAccount, kit
 
 PACKAGE = Path(turnmeter.__file__).parent
 CORE = ["_values", "_accounting", "_streams", "__init__", "kit"]
-ON_THE_KIT = ["apis", "adapters", "logs"]
+ON_THE_KIT = ["apis", "adapters"]
 EDGES = ["logs", "_extras", "otel", "prices", "budget", "testing", "cli", "__main__"]
 LAYERS = [*CORE, "apis", "adapters", *EDGES]  # each imports only from those before it
-SHARED_READINGS = {
-    ("adapters.claude", "apis.anthropic"),
-    ("adapters.copilot", "apis.openai"),
-    ("logs", "adapters.claude"),
-    ("logs", "adapters.codex"),
-}
+SHARED_READINGS = {("adapters.claude", "apis.anthropic"), ("adapters.copilot", "apis.openai")}
 PURE = {
     *("abc", "collections", "contextlib", "dataclasses", "datetime", "decimal", "enum", "fnmatch", "functools"),
     *("importlib", "inspect", "io", "json", "logging", "math", "operator", "re", "reprlib", "sys", "threading"),
@@ -33,7 +28,7 @@ PUBLIC = {
     "Reader SessionAccount TokenUsage UsageError UsageTotal adapter_names add_token_usage get_adapter normalize "
     "register_adapter",
     "turnmeter.kit": "Baseline Fields Recent RequestAccount RequestReader SessionRequired as_cost as_json as_seconds "
-    "as_time camel convention covers details disjoint_tokens fields four_counts inclusive_tokens items read_counts "
+    "as_time camel convention covers details dig disjoint_tokens fields four_counts inclusive_tokens items read_counts "
     "readable sum_tokens text token_steps version_numbers",
     "turnmeter.adapters.acp": "AcpProfile register_agent",
     "turnmeter.budget": "Budget",
@@ -73,6 +68,8 @@ def breaches(module, source):
         elif layer in ON_THE_KIT:
             is_public = inner in turnmeter.__all__ or inner.removeprefix("kit.") in kit.__all__
             is_allowed = is_public or target == room or (room, target) in SHARED_READINGS
+        elif layer == "logs" and target.startswith(("adapters", "apis")):
+            is_allowed = "._" not in inner  # a log shares its harness's reading of usage, and no more
         else:
             target_layer = target.partition(".")[0]
             is_allowed = LAYERS.index(target_layer) <= LAYERS.index(layer) and target_layer not in ("adapters", "apis")
@@ -96,7 +93,7 @@ def test_a_module_imports_only_what_it_may(module):
         ("adapters.pi", "from turnmeter.kit import _anything"),
         ("adapters.pi", "from . import qwen"),
         ("adapters.claude._reader", "from ..codex.usage import normalize"),
-        ("logs._files", "from .._streams.lines import decode"),
+        ("logs._files", "from ..adapters.claude._session import Session"),
         ("cli._run", "from ..adapters import claude"),
     ],
 )

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Generic, TypeVar
 
-from .._values.records import Caveat, add_caveats
+from .._values.records import Caveat
+from .._values.sums import add_caveats, sum_by_model
 
 V = TypeVar("V")
 
@@ -38,7 +39,7 @@ class Requests(Generic[V]):
             if value is None:
                 has_blank = True
             else:
-                parts = {**parts, model: self._add_up((parts[model], value)) if model in parts else value}
+                parts = sum_by_model([*parts.items(), (model, value)], self._add_up)
             self._sums.append((parts, has_blank))
         return parts, has_blank
 
@@ -52,7 +53,7 @@ class Book(Generic[V]):
         self.has_total = False  # a running total has come in this invocation
 
     def count(self, parts: Mapping[str, V]) -> None:
-        self._add_into(self.counted, parts)
+        self.counted = sum_by_model([*self.counted.items(), *parts.items()], self._add_up)
 
     def count_for_now(self, key: Hashable, model: str, value: V | None) -> None:
         if self.requests is None:
@@ -77,14 +78,9 @@ class Book(Generic[V]):
         if self.requests:
             requests, has_blank = self.requests.sum()
             incomplete |= has_blank
-            parts = dict(parts)
-            self._add_into(parts, requests)
+            parts = sum_by_model([*parts.items(), *requests.items()], self._add_up)
         if self.caveat in _VOIDING:
             return {}, self.caveat
         if parts:
             return parts, add_caveats(self.caveat, Caveat.PARTIAL) if incomplete else self.caveat
         return parts, None if self.caveat in (None, Caveat.SHARED) else Caveat.PARTIAL
-
-    def _add_into(self, sums: dict[str, V], parts: Mapping[str, V]) -> None:
-        for model, part in parts.items():
-            sums[model] = self._add_up((sums[model], part)) if model in sums else part

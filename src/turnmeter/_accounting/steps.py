@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from .._values.records import COST_PLACES, Cost, StoredTokens
+from .._values.money import COST_PLACES
+from .._values.records import Cost, StoredTokens
 from .._values.shapes import as_cost
 from .._values.tokens import NO_CACHE, Maybe, TokenUsage, UsageError, Value, covers, disjoint_tokens
 

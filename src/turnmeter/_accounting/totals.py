@@ -15,7 +15,9 @@ A **witness** is what other messages showed of a step in tokens. What it does de
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
 
-from .._values.records import NO_MODEL, Caveat, add_caveats, add_costs
+from .._values.money import add_costs
+from .._values.records import NO_MODEL, Caveat
+from .._values.sums import add_caveats
 from .._values.tokens import TokenUsage, covers, sum_tokens
 from .steps import FIGURES, Baseline, CumulativeCostTracker, Figure, token_steps
 from .witness import ByModel, matches_a_row, proves, with_subsets_of

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from pydantic_core import from_json
+
 _OPENS_DOCUMENT = re.compile(r"\s*(\[|\{|\[\s*\{)\s*")
 _STARTS_AS_JSON = re.compile(r'(\[\s*)?\{\s*("|$)')
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
@@ -21,7 +23,15 @@ def decode(data: bytes | bytearray) -> str:
     return data.decode(errors="replace")
 
 
-def parse_leniently(line: str) -> Any:
+def parse(line: str | bytes) -> Any:
+    """A line's JSON, by the quick parser or, where that refuses it, leniently."""
+    try:
+        return from_json(line, cache_strings="keys")
+    except (ValueError, TypeError):
+        return _parse_leniently(line if isinstance(line, str) else decode(line))
+
+
+def _parse_leniently(line: str) -> Any:
     """A line's JSON, also after a byte-order mark or in a server-sent event. A log line is `None`."""
     line = line.lstrip(_BYTE_ORDER_MARK).removeprefix("data:").strip()
     try:

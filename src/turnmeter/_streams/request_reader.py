@@ -33,13 +33,12 @@ class RequestAccount(SessionAccount):
         self.is_whole = False
         """Whether the input could end here and the invocation be complete."""
         self._has_requests = False
-        self._awaited: set[str] = set()
         self._parent: RequestAccount | None = None
         self._is_child = False
 
     @override
     def end(self, outcome: Outcome | str = "completed", *, cut_short: bool = False) -> InvocationUsage:
-        if self._awaited or outcome == "cancelled":  # no harness reports the request that it aborted
+        if outcome == "cancelled":  # no harness reports the request that it aborted
             cut_short = True
         return super().end(outcome, cut_short=cut_short)
 
@@ -113,9 +112,9 @@ class RequestReader(Reader[RequestAccount]):
     def on_request_start(self, key: str | None, request_id: str = "") -> None:
         """A request begins. If it never reports, or another with its id begins first, the figures are `partial`."""
         account = self.on_work(key)
-        if request_id in account._awaited:
+        if request_id in account._expected:
             account._payer().note(Caveat.PARTIAL)
-        account._awaited.add(request_id)
+        account._expected.add(request_id)
         account._has_requests = True
 
     def on_request(
@@ -131,7 +130,7 @@ class RequestReader(Reader[RequestAccount]):
         """A request reports, or several do as a sum. `None` tokens were unreported or unreadable."""
         payer = self._settle(key, request_id)
         if self.accounts[key]._is_child and not model:
-            payer.name_model("")
+            payer.keep_unnamed()
         if is_sum:
             payer.add_sum(tokens if tokens and tokens.total else None, model=model, cost=cost)
         else:
@@ -214,7 +213,7 @@ class RequestReader(Reader[RequestAccount]):
 
     def _settle(self, key: str | None, request_id: str) -> RequestAccount:
         account = self.on_work(key)
-        account._awaited.discard(request_id)
+        account._expected.discard(request_id)
         account._has_requests = True
         return account._payer()
 

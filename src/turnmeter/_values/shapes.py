@@ -49,6 +49,13 @@ def fields(value: object) -> Fields:
     return getattr(value, "__dict__", {})
 
 
+def dig(value: object, *names: str) -> Fields:
+    """The fields of the object that is nested under these names, or none."""
+    for name in names:
+        value = fields(value).get(name)
+    return fields(value)
+
+
 def as_json(value: object) -> Any:
     """An SDK's object as the camelCase JSON that it was made from. Dicts are such JSON already."""
     if isinstance(value, Enum):

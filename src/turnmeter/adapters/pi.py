@@ -160,7 +160,7 @@ class PiReader(RequestReader):
 
     def _on_tool_result(self, message: Fields) -> None:
         if message.get("usage") is not None:  # an extension's own model calls
-            self.on_work(self._session).name_model("")
+            self.on_work(self._session).keep_unnamed()
             self._count(message, None, is_sum=True)
         elif any("usage" in fields(each) for each in items(fields(message.get("details")).get("results"))):
             self.on_uncounted_work(self._session)  # the example extension's subagent, in a shape of its own

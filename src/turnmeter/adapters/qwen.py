@@ -66,7 +66,7 @@ class Session(SessionAccount):
         if counted and len(self._models) == 1 and four_counts(counted) == four_counts(witness):
             self.name_model(*self._models)
         else:
-            self.name_model("")  # it holds other work, on models that nothing names
+            self.keep_unnamed()  # it holds other work, on models that nothing names
         if step is None:
             self.note(Caveat.PARTIAL, "tokens")
         return self.end(Outcome.FAILED if message.get("is_error") is True else Outcome.COMPLETED)

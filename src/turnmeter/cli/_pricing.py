@@ -1,6 +1,5 @@
 """Which price the command shows beside a record's own figures."""
 
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from .._values.records import InvocationUsage
@@ -16,9 +15,12 @@ class Pricing:
         self.apart = apart
         self._model = model
         self._prices: Prices | None = None
-        with suppress(*() if apart or default_model else (ImportError,)):  # only these options need the extra
+        try:
             from .. import prices
-
+        except ImportError:
+            if apart or default_model:  # only these options need the extra
+                raise
+        else:
             self._prices = prices.Prices(default_model=default_model)
 
     @property

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from .. import logs
-from .._streams.lines import BrokenMessage, messages_in, parse_leniently
+from .._streams.lines import BrokenMessage, messages_in, parse
 from .._streams.meter import Meter, MeterState
 from .._streams.registry import HARNESSES, adapter_names, get_adapter
 from .._values.records import InvocationUsage
@@ -128,7 +128,7 @@ def _parsed(lines: Iterable[object]) -> Iterator[dict[str, Any] | str]:
     """Each JSON object in the input, and the text of each that is broken. Log lines are passed over."""
     for line in map(str, lines):
         try:
-            parsed = parse_leniently(line)
+            parsed = parse(line)
         except BrokenMessage:
             yield line
             continue

@@ -74,8 +74,8 @@ class Table:
 
     def sum(self, start: str, sum: Sum) -> None:
         total = sum.tally.total()
-        costs = self._costs(total.cost, sum.cost_caveat, sum.price, sum.price_caveat)
-        self._print(start, self._counts(total.tokens, sum.tokens_caveat) + costs)
+        costs = self._costs(total.cost, sum.tally.cost_caveat, sum.price, sum.price_caveat)
+        self._print(start, self._counts(total.tokens, sum.tally.tokens_caveat) + costs)
 
     def legend(self) -> None:
         entries = [f"{caveat}: {advice}" for caveat, advice in _ADVICE.items() if caveat in self._caveats]

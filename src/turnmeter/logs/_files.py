@@ -1,6 +1,5 @@
 """What a format of logs is written with: finding files, and reading the lines of them that matter."""
 
-import json
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,10 +7,10 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic_core import from_json
-
 from turnmeter import Caveat, InvocationUsage
 from turnmeter.kit import Baseline, Fields, fields
+
+from .._streams.lines import BrokenMessage, parse
 
 logger = logging.getLogger("turnmeter")
 
@@ -70,12 +69,8 @@ def lines(path: Path, is_noise: Callable[[bytes], object]) -> Iterator[Fields | 
 
 def _parse(line: bytes) -> object:
     try:
-        return from_json(line, cache_strings="keys")
-    except ValueError:
-        pass
-    try:  # a byte-order mark, or text that is no Unicode
-        return json.loads(line.decode("utf-8-sig", errors="replace"))
-    except (ValueError, RecursionError):
+        return parse(line)
+    except BrokenMessage:
         return None
 
 

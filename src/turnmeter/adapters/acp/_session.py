@@ -425,7 +425,7 @@ class Session(SessionAccount):
         if Sign.BACKGROUND in signs:
             self.note(Caveat.PARTIAL, "tokens")
         if Sign.SUBAGENT in signs:
-            self.name_model("")
+            self.keep_unnamed()
             if not (profile.usage_includes_subagents or Sign.SUBAGENTS_COUNTED in signs):
                 self.note(Caveat.PARTIAL, "tokens")
             if self._sends_cost and not profile.cost_includes_subagents:
