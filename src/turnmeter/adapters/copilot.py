@@ -6,14 +6,13 @@ Copilot's `cost` is a premium-request multiplier and its credits are not dollars
 """
 
 import re
-from collections.abc import Mapping
+from typing import Any
 
 from typing_extensions import override
 
 from turnmeter import Adapter, Caveat, InvocationUsage, Outcome, TokenUsage, UsageError
 from turnmeter.apis import openai
 from turnmeter.kit import (
-    Baseline,
     Fields,
     Recent,
     RequestReader,
@@ -36,10 +35,22 @@ _CAMEL = tuple(map(camel, _SNAKE))
 _usage_fields = convention(*_SNAKE)
 _EVENTS = frozenset(
     {
-        *("user.message", "assistant.usage", "assistant.idle", "session.idle", "session.error", "result"),
-        *("model.call_start", "model.call_failure", "model.model_call_success", "model.model_call_failure"),
-        *("subagent.started", "subagent.completed", "subagent.failed", "system.notification"),
-        *("session.compaction_start", "session.compaction_complete"),
+        "user.message",
+        "assistant.usage",
+        "assistant.idle",
+        "session.idle",
+        "session.error",
+        "result",
+        "model.call_start",
+        "model.call_failure",
+        "model.model_call_success",
+        "model.model_call_failure",
+        "subagent.started",
+        "subagent.completed",
+        "subagent.failed",
+        "system.notification",
+        "session.compaction_start",
+        "session.compaction_complete",
     }
 )
 
@@ -63,10 +74,11 @@ class CopilotReader(RequestReader):
         re.VERBOSE,
     )
 
-    def __init__(self, harness: str, resumed: bool | None, saved: Mapping[str, Baseline]) -> None:
-        super().__init__(harness, resumed, saved)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._resting: Recent[str | None, bool] = Recent()  # whether the main agent only waits for subagents
         self._launchers: Recent[str, str | None] = Recent()  # the invocation that started each subagent
+        self._side_requests: Recent[tuple[str | None, tuple[int, ...]]] = Recent()  # the session and counts of each
 
     @staticmethod
     @override
@@ -187,7 +199,7 @@ class CopilotReader(RequestReader):
         used = fields(data.get("compactionTokensUsed"))
         tokens = readable(normalize, used)
         if not self.is_open(key):  # its start was missed, so its request may have passed for a side request
-            if tokens and self.is_repeat((session_id, four_counts(tokens))):
+            if tokens and (session_id, four_counts(tokens)) in self._side_requests:
                 tokens = None
             self.on_child(key, session_id)
             self.on_uncounted_work(key)
@@ -199,7 +211,7 @@ class CopilotReader(RequestReader):
         self.on_child(key, session_id)
         tokens = self.account(key).read_tokens(openai.normalize, data.get("responseUsage"))
         if tokens:
-            self.is_repeat((session_id, four_counts(tokens)))
+            self._side_requests.put((session_id, four_counts(tokens)), None)
         self.on_request(key, tokens, model=text(fields(data.get("modelCall")).get("model")))
         return self.on_end(key)
 

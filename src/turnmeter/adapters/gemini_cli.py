@@ -5,22 +5,12 @@ One process is one prompt. Its usage comes once, at the end, as `stats` by model
 """
 
 import re
-from collections.abc import Mapping
+from typing import Any
 
 from typing_extensions import override
 
 from turnmeter import Adapter, Caveat, InvocationUsage, Outcome, SessionAccount, TokenUsage, UsageError
-from turnmeter.kit import (
-    Baseline,
-    Fields,
-    RequestReader,
-    as_time,
-    convention,
-    fields,
-    inclusive_tokens,
-    read_counts,
-    text,
-)
+from turnmeter.kit import Fields, RequestReader, as_time, convention, fields, inclusive_tokens, read_counts, text
 
 __all__: list[str] = []
 
@@ -48,8 +38,8 @@ def normalize(usage: object) -> TokenUsage:
 class GeminiCliReader(RequestReader):
     noise = re.compile(r'\{"type": ?+"message"')
 
-    def __init__(self, harness: str, resumed: bool | None, saved: Mapping[str, Baseline]) -> None:
-        super().__init__(harness, resumed, saved)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._session: str | None = None  # only `init` names it
         self._has_searched = False
 

@@ -5,26 +5,14 @@ that follows a final answer starts the next prompt. Compaction, cache warming an
 """
 
 import re
-from collections.abc import Mapping
 from datetime import datetime
 from enum import Enum, auto
+from typing import Any
 
 from typing_extensions import override
 
 from turnmeter import Adapter, InvocationUsage, Outcome, TokenUsage, UsageError
-from turnmeter.kit import (
-    Baseline,
-    Fields,
-    RequestReader,
-    as_cost,
-    as_time,
-    convention,
-    disjoint_tokens,
-    fields,
-    items,
-    read_counts,
-    text,
-)
+from turnmeter.kit import Fields, RequestReader, as_time, convention, disjoint_tokens, fields, items, read_counts, text
 
 __all__: list[str] = []
 
@@ -54,8 +42,8 @@ class Phase(Enum):
 class PiReader(RequestReader):
     noise = re.compile(r'\{"type": ?+"(?:message_update|tool_execution_|turn_|agent_end|queue_update)')
 
-    def __init__(self, harness: str, resumed: bool | None, saved: Mapping[str, Baseline]) -> None:
-        super().__init__(harness, resumed, saved)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._session: str | None = None  # a process runs one at a time, and events name none
         self._phase = Phase.NO_PROMPT
         self._last_time: datetime | None = None
@@ -155,8 +143,7 @@ class PiReader(RequestReader):
         if was_cut or self._phase is Phase.NO_PROMPT:
             self.on_uncounted_work(key)
         self._phase = Phase.ANSWERED if reason in ("stop", "length") else Phase.WORKING
-        started, took = as_cost(message.get("timestamp")), as_cost(message.get("durationMs"))
-        self._last_time = as_time(started + took) if started and took is not None else None
+        self._last_time = _end_of(message)
 
     def _on_tool_result(self, message: Fields) -> None:
         if message.get("usage") is not None:  # an extension's own model calls
@@ -189,6 +176,11 @@ class PiReader(RequestReader):
         tokens = self.on_work(key).read_tokens(normalize, usage)
         cost = fields(fields(usage).get("cost")).get("total")
         self.on_request(key, tokens, model=model, cost=cost, is_sum=is_sum)
+
+
+def _end_of(answer: Fields) -> datetime | None:
+    started, took = answer.get("timestamp"), answer.get("durationMs")
+    return as_time(started + took) if isinstance(started, int) and isinstance(took, int) else None
 
 
 ADAPTER = Adapter("pi", normalize, PiReader)

@@ -7,8 +7,13 @@ __all__: list[str] = []
 
 _usage_fields = convention("cache_read_input_tokens", "cache_creation_input_tokens")
 _NAMES = (
-    *("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),
-    *("thinking_tokens", "ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens"),
+    "input_tokens",
+    "output_tokens",
+    "cache_read_input_tokens",
+    "cache_creation_input_tokens",
+    "thinking_tokens",
+    "ephemeral_5m_input_tokens",
+    "ephemeral_1h_input_tokens",
 )
 
 

@@ -2,18 +2,25 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from typing_extensions import override
 
 from turnmeter import InvocationUsage, Reader
-from turnmeter.kit import Baseline, Fields, Recent, SessionRequired, as_json, fields, items, text
+from turnmeter.kit import Fields, Recent, SessionRequired, as_json, fields, items, text
 
 from ._profiles import UNKNOWN, find_profile
-from ._session import Connection, Session
+from ._session import Session
+from ._signs import Connection
 
 _UPDATES = (
-    *("usage_update", "state_update", "session_info_update"),
-    *("tool_call", "tool_call_update", "subagent_update", "compaction_update"),
+    "usage_update",
+    "state_update",
+    "session_info_update",
+    "tool_call",
+    "tool_call_update",
+    "subagent_update",
+    "compaction_update",
 )
 _REOPENS = ("session/load", "session/resume")
 _CLOSES = ("session/close", "session/delete")
@@ -35,8 +42,8 @@ class AcpReader(Reader[Session]):
         re.VERBOSE,
     )
 
-    def __init__(self, harness: str, resumed: bool | None, saved: Mapping[str, Baseline]) -> None:
-        super().__init__(harness, resumed, saved)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self.connection = Connection()
         self.current: str | None = None  # the session of a response whose request was not heard
         self.requests: dict[object, tuple[str, str | None]] = {}  # the client's, with their method and session

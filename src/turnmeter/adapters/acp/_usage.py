@@ -1,13 +1,17 @@
 """The protocol's `usage`, whose fields agents fill in different ways."""
 
 from turnmeter import TokenUsage, UsageError
-from turnmeter.kit import Fields, camel, convention, disjoint_tokens, fields, items, read_counts, text
+from turnmeter.kit import Fields, camel, convention, dig, disjoint_tokens, fields, items, read_counts, text
 
 from ._profiles import UNKNOWN, AcpProfile, find_profile
 
 _SNAKE = (
-    *("input_tokens", "output_tokens", "cached_read_tokens", "cached_write_tokens"),
-    *("thought_tokens", "total_tokens"),
+    "input_tokens",
+    "output_tokens",
+    "cached_read_tokens",
+    "cached_write_tokens",
+    "thought_tokens",
+    "total_tokens",
 )
 _CAMEL = tuple(map(camel, _SNAKE))
 _FULLER_ROW = ("inputTokens", "outputTokens", "cachedInputTokens", "cachedWriteTokens")
@@ -46,7 +50,7 @@ def _infer(input: int, output: int, cache: int, thought: int, total: int | None)
 
 def quota_rows(end: Fields) -> list[tuple[str, Fields]]:
     """Each model's counts in `_meta.quota`, which has another shape in each agent that sends it."""
-    rows = map(fields, items(fields(fields(end.get("_meta")).get("quota")).get("model_usage")))
+    rows = map(fields, items(dig(end, "_meta", "quota").get("model_usage")))
     return [(text(row.get("model")) or "", fields(row.get("token_count"))) for row in rows]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing_extensions import override
 
 from turnmeter import InvocationUsage, Outcome, Reader
-from turnmeter.kit import Baseline, Fields, fields, text
+from turnmeter.kit import Baseline, Fields, dig, fields, text
 
 from ._session import Session
 
@@ -39,7 +39,7 @@ class ClaudeReader(Reader[Session]):
         if kind == "system" and message.get("subtype") == "init":
             return "claude_code_version" in message
         if kind == "assistant":
-            return "cache_creation_input_tokens" in fields(fields(message.get("message")).get("usage"))
+            return "cache_creation_input_tokens" in dig(message, "message", "usage")
         if kind == "control_response":
             return "total_cost_usd" in _probed_totals(message)
         return kind == "conversation_reset" or (kind == "result" and "total_cost_usd" in message)
@@ -131,4 +131,4 @@ def _kind(message: Fields) -> str | None:
 
 
 def _probed_totals(message: Fields) -> Fields:
-    return fields(fields(fields(message.get("response")).get("response")).get("session"))
+    return dig(message, "response", "response", "session")

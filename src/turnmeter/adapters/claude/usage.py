@@ -10,8 +10,13 @@ ZERO_TOTALS = Baseline(tokens={}, cost=0.0, cost_by_model={})  # where a new ses
 NOTHING = disjoint_tokens(0, 0, 0, 0)
 
 _ROW = (
-    *("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"),
-    *("thinkingTokens", "cacheCreationEphemeral5mInputTokens", "cacheCreationEphemeral1hInputTokens"),
+    "inputTokens",
+    "outputTokens",
+    "cacheReadInputTokens",
+    "cacheCreationInputTokens",
+    "thinkingTokens",
+    "cacheCreationEphemeral5mInputTokens",
+    "cacheCreationEphemeral1hInputTokens",
 )
 _CLAUDE_MODEL = re.compile("claude-.*(opus|sonnet|haiku)")
 

@@ -18,7 +18,7 @@ class Exec:
     def __init__(self, reader: Reader[Thread]) -> None:
         self._reader = reader
         self._current: str | None = None
-        self._is_unsure = False  # whose total comes next
+        self._is_unsure = False  # true where the next total that is printed may be another run's
 
     def note_gap(self) -> None:
         self._is_unsure = True

@@ -7,22 +7,28 @@ On the server, a prompt runs from the session's `busy` to its `idle`, or until a
 """
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
+from typing import Any
 
 from typing_extensions import override
 
 from turnmeter import Caveat, InvocationUsage, Outcome
-from turnmeter.kit import Baseline, Fields, Recent, RequestReader, as_time, fields, text
+from turnmeter.kit import Fields, Recent, RequestReader, as_time, fields, text
 
 from ._usage import normalize
 
 _RUN_LINES = ("step_start", "step_finish", "text", "tool_use", "reasoning", "error")
 _SERVER_EVENTS = (
-    *("server.connected", "session.created", "session.updated", "session.status", "session.error"),
-    *("session.compacted", "message.updated", "message.part.updated"),
+    "server.connected",
+    "session.created",
+    "session.updated",
+    "session.status",
+    "session.error",
+    "session.compacted",
+    "message.updated",
+    "message.part.updated",
 )
 
 
@@ -46,8 +52,8 @@ class _Session:
 class OpenCodeReader(RequestReader):
     noise = re.compile(r'(?:data: )?+\{"id": ?+"[^"]*+", ?+"type": ?+"(?:message\.part\.delta|session\.diff)"')
 
-    def __init__(self, harness: str, resumed: bool | None, saved: Mapping[str, Baseline]) -> None:
-        super().__init__(harness, resumed, saved)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._sessions: Recent[str | None, _Session] = Recent()
         self._user_messages: Recent[str | None, Kind | None] = Recent()  # `None` until a part tells
         self._models: Recent[str | None, str | None] = Recent()  # of each answer
