@@ -1,6 +1,8 @@
 """What users store. Running this file writes the schemas again; the samples in `stored` never change."""
 
 import json
+import pickle
+from functools import cache
 from pathlib import Path
 
 import jsonschema
@@ -22,6 +24,11 @@ def published(model):
     return json.loads(SCHEMAS[model].read_text())
 
 
+@cache
+def validator_of(model):
+    return jsonschema.Draft202012Validator(published(model))
+
+
 @pytest.mark.parametrize("model", SCHEMAS)
 def test_the_published_schema_has_not_drifted(model):
     assert published(model) == schema_of(model)
@@ -32,7 +39,7 @@ def test_what_is_written_validates_and_reads_back_equal(name):
     meter = Meter(RECORDINGS[name].harness)
     records = [record for line in RECORDINGS[name].lines() if (record := meter.feed(line))]
     for value in (*records, meter.state(), *meter.close()):
-        jsonschema.Draft202012Validator(published(type(value))).validate(json.loads(value.model_dump_json()))
+        validator_of(type(value)).validate(json.loads(value.model_dump_json()))
         assert type(value).model_validate_json(value.model_dump_json()) == value
 
 
@@ -86,6 +93,13 @@ def test_what_0_2_0_stored_opens_whole():
     for model, file in ((InvocationUsage, "record-0.2.0.json"), (MeterState, "state-0.2.0.json")):
         text = (STORED / file).read_text()
         assert model.model_validate_json(text).model_dump(mode="json") == json.loads(text)
+
+
+def test_what_0_2_0_pickled_opens_with_the_fields_added_since():
+    record, state, total, estimate = pickle.loads((STORED / "pickled-0.2.0.pickle").read_bytes())
+    assert record == InvocationUsage.model_validate_json((STORED / "record-0.2.0.json").read_text())
+    assert state == MeterState.model_validate_json((STORED / "state-0.2.0.json").read_text())
+    assert (record.key, total.tokens, estimate.high) == (None, record.tokens, 2)
 
 
 def test_what_0_1_0_stored_fits_the_published_schemas():

@@ -9,15 +9,16 @@ from itertools import count
 import pytest
 from big_logs import SOURCES, write_logs
 from corpus import LOGS, RECORDINGS
-from traffic import INTERLEAVING, MODEL, SECRET, TRAFFIC, WITH_COST, play
+from traffic import INTERLEAVING, SECRET, TRAFFIC, WITH_COST, play
 
-from turnmeter import Meter, MeterState
+from turnmeter import InvocationUsage, Meter, MeterState, UsageTotal
 
 each_harness = pytest.mark.parametrize("harness", TRAFFIC)
 
 
-def sizes(quick, full):
-    return pytest.mark.parametrize("size", [quick, pytest.param(full, marks=pytest.mark.load)])
+def sizes(quick, in_ci, for_a_release):
+    larger = pytest.param(in_ci, marks=pytest.mark.load), pytest.param(for_a_release, marks=pytest.mark.release)
+    return pytest.mark.parametrize("size", [quick, *larger])
 
 
 def blocks():
@@ -49,7 +50,7 @@ def test_eight_threads_lose_and_double_nothing(harness):
 
 
 @each_harness
-@sizes(4000, 300_000)
+@sizes(4000, 20_000, 300_000)
 def test_memory_is_flat_over_one_session_and_its_cost_does_not_drift(harness, size):
     meter, session = Meter(harness, resumed=False), TRAFFIC[harness]("s")
     play(meter, session, 2001)
@@ -67,7 +68,7 @@ CLOSINGS = {
 
 
 @pytest.mark.parametrize(("harness", "closed"), [*((name, False) for name in TRAFFIC), ("codex", True), ("acp", True)])
-@sizes(3000, 50_000)
+@sizes(3000, 8000, 50_000)
 def test_memory_is_flat_over_sessions_that_are_closed_or_forgotten(harness, closed, size):
     meter = Meter(harness, resumed=False)
     for n in range(size):
@@ -84,16 +85,7 @@ def test_memory_is_flat_over_sessions_that_are_closed_or_forgotten(harness, clos
 
 @pytest.mark.load
 def test_a_million_costs_sum_with_no_drift():
-    meter, since = (
-        Meter("claude"),
-        {"type": "result", "total_cost_usd": 1, "model_usage_since_last_result": {MODEL: {"costUSD": 0.0123456789}}},
-    )
-    since["model_usage_since_last_result"][MODEL] |= dict.fromkeys(
-        ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens"), 0
-    )
-    for _ in range(1_000_000):
-        meter.feed(since)
-    assert meter.total.cost == 12345.6789
+    assert UsageTotal.of([InvocationUsage(harness="x", cost=0.0123456789)] * 1_000_000).cost == 12345.6789
 
 
 @each_harness
@@ -112,13 +104,13 @@ def test_the_meter_keeps_no_message_text(harness):
     assert meter.pending()
 
 
-@pytest.mark.load
-def test_the_command_streams_a_gigabyte_in_little_memory(tmp_path):
+@sizes(2**21, 2**27, 2**30)
+def test_the_command_streams_a_large_file_in_little_memory(tmp_path, size):
     stream, session, invocations = tmp_path / "big.jsonl", TRAFFIC["claude"]("s"), 0
     filler = (next(line for line in RECORDINGS["claude/partial-messages"].lines() if "text_delta" in line) + "\n") * 50
     with stream.open("w") as file:
         file.write(json.dumps(next(session)[0]) + "\n")
-        while file.tell() < 2**30:
+        while file.tell() < size:
             file.write(filler + "".join(json.dumps(message) + "\n" for message in next(session)))
             invocations += 1
     # ru_maxrss would count this process too, which the child starts as a copy of.
@@ -179,12 +171,12 @@ print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM"
 """
 
 
-@pytest.mark.load
 @pytest.mark.parametrize("harness", SOURCES)
-def test_two_gigabytes_of_logs_are_read_in_little_memory(harness, tmp_path):
+@sizes(10**6, 2 * 10**8, 2 * 10**9)
+def test_large_logs_are_read_in_little_memory(harness, tmp_path, size):
     home = tmp_path / "home"
     try:
-        sessions = write_logs(home, harness, 2 * 10**9)
+        sessions = write_logs(home, harness, size)
         records, kilobytes = map(int, subprocess.check_output([sys.executable, "-c", READ_LOGS, home]).split())
     finally:
         shutil.rmtree(home)

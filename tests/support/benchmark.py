@@ -4,11 +4,13 @@ Each pair is timed in alternation, and the fastest round of each side counts. It
 exits 1 if a ratio is above its limit. A word picks the cases that have it in their name.
 """
 
+import io
 import json
 import subprocess
 import sys
 import tempfile
 import timeit
+from contextlib import redirect_stdout
 from itertools import cycle
 from pathlib import Path
 
@@ -20,7 +22,7 @@ from langchain_anthropic.chat_models import _create_usage_metadata
 from pydantic_ai.usage import RequestUsage, RunUsage
 from traffic import INTERLEAVING, TRAFFIC, play
 
-from turnmeter import Meter, logs, normalize
+from turnmeter import Meter, cli, logs, normalize
 from turnmeter.budget import Budget
 
 SCRATCH = tempfile.TemporaryDirectory()
@@ -94,6 +96,29 @@ def metering_deltas(name):
     return lambda: metering([(RECORDINGS[name].harness, False, lines)])
 
 
+def command_on_deltas(name):
+    def case():
+        lines = [line for line in RECORDINGS[name].lines() for _ in range(5000 if DELTAS[name] in line else 1)]
+        stream = Path(SCRATCH.name, "deltas.jsonl")
+        stream.write_text("\n".join(lines) + "\n", encoding="utf-8")
+        return timer(lambda: command("--json", "--fresh", stream), 1), timer(lambda: parse_files([stream]), 1)
+
+    return case
+
+
+def command(*arguments):
+    """In this process, so that start-up is left out."""
+    with redirect_stdout(io.StringIO()):
+        assert cli.main([*map(str, arguments)]) == 0
+
+
+def parse_files(paths):
+    for path in paths:
+        with path.open(encoding="utf-8") as lines:
+            for line in lines:
+                json.loads(line)
+
+
 def log_reader(harness, megabytes):
     home = Path(tempfile.mkdtemp(dir=SCRATCH.name))
     write_logs(home, harness, megabytes * 10**6)
@@ -103,14 +128,7 @@ def log_reader(harness, megabytes):
 def reading_logs(harness):
     def case():
         home, read_all = log_reader(harness, 10)
-
-        def parse_all():
-            for path in home.rglob("*.jsonl"):
-                with path.open(encoding="utf-8") as lines:
-                    for line in lines:
-                        json.loads(line)
-
-        return read_all, timer(parse_all, 1)
+        return read_all, timer(lambda: parse_files(home.rglob("*.jsonl")), 1)
 
     return case
 
@@ -167,6 +185,7 @@ CASES = [
     ("a + b, validated", "pydantic-ai, unvalidated", 1.6, adding),
     ("meter the recordings from lines", "json.loads alone", 2.0, metering_recordings),
     *((f"meter deltas: {name.split('/')[0]}", "json.loads alone", 0.25, metering_deltas(name)) for name in DELTAS),
+    *((f"command on deltas: {name.split('/')[0]}", "json.loads alone", 1, command_on_deltas(name)) for name in DELTAS),
     *((f"read logs: {harness}", "json.loads alone", 0.9, reading_logs(harness)) for harness in SOURCES),
     ("read 50 MB of logs, for each MB", "5 MB", 1.25, scaling_logs),
     ("pending() after 2,000 requests", "after 200", 1.25, asking_for_pending),

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
@@ -27,6 +27,11 @@ class Value(BaseModel):
     """A frozen model that is written in camelCase and read in either spelling."""
 
     model_config = ConfigDict(frozen=True, alias_generator=camel, validate_by_name=True, serialize_by_alias=True)
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """A pickle from an earlier release lacks the fields that were added since."""
+        defaults = {name: field.default for name, field in type(self).model_fields.items()}
+        super().__setstate__({**state, "__dict__": defaults | state["__dict__"]})
 
 
 class CacheUsage(Value):

@@ -15,6 +15,7 @@ from turnmeter.apis import openai
 from turnmeter.kit import (
     Fields,
     Recent,
+    RequestAccount,
     RequestReader,
     SessionRequired,
     as_time,
@@ -76,6 +77,7 @@ class CopilotReader(RequestReader):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
+        self._event_id: str | None = None  # of the event that is being read
         self._resting: Recent[str | None, bool] = Recent()  # whether the main agent only waits for subagents
         self._launchers: Recent[str, str | None] = Recent()  # the invocation that started each subagent
         self._side_requests: Recent[tuple[str | None, tuple[int, ...]]] = Recent()  # the session and counts of each
@@ -105,11 +107,20 @@ class CopilotReader(RequestReader):
         kind, event_id = text(event.get("type")), text(event.get("id"))
         if kind not in _EVENTS or (event_id and self.is_repeat(event_id)):
             return None
-        if kind.startswith("session.compaction") or kind.startswith("model.model_call"):
+        self._event_id = event_id
+        if kind.startswith(("session.compaction", "model.model_call")):
             return self._on_side_work(session_id, kind, event)
         if agent := text(event.get("agentId")):
             return self._on_subagent(session_id, f"{session_id}/{agent}", kind, fields(event.get("data")))
         return self._on_main_agent(session_id, kind, event)
+
+    @override
+    def new_account(self, session_id: str | None) -> RequestAccount:
+        """Each invocation has a new account, and its key is the id of the event that opens it."""
+        account = super().new_account(session_id)
+        account.identify(self._event_id)
+        self._event_id = None
+        return account
 
     def _on_main_agent(self, session_id: str | None, kind: str, event: Fields) -> InvocationUsage | None:
         data, at = fields(event.get("data")), as_time(event.get("timestamp"))

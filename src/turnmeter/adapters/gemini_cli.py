@@ -65,6 +65,7 @@ class GeminiCliReader(RequestReader):
             self._session = text(message.get("session_id")) or session_id
             self._has_searched = False
             self.on_start(self._session, text(message.get("timestamp")), at=at)
+            self.account(self._session).identify(self._session, text(message.get("timestamp")))
             return record
         self._session = self._session or session_id
         if not self.is_open(self._session):  # the signs that came earlier were missed

@@ -133,6 +133,8 @@ class PiReader(RequestReader):
     def _on_answer(self, message: Fields) -> None:
         key, reason = self._session, text(message.get("stopReason"))
         account = self.on_work(key)
+        # Some providers' ids are short, so the time goes with it. A refusal has none, nor has 0.52.12.
+        account.identify(text(message.get("responseId")) or key, str(message.get("timestamp")))
         account.outcome = _OUTCOMES.get(reason, Outcome.COMPLETED)
         was_refused = "responseId" not in message and _HTTP_STATUS.match(text(message.get("errorMessage")) or "")
         if was_refused:
@@ -157,6 +159,8 @@ class PiReader(RequestReader):
         if result and self.is_repeat(repr((result.get("firstKeptEntryId"), result.get("usage")))):
             return None
         is_alone = self._phase is Phase.COMPACTING_ALONE or not self.is_open(key)
+        if is_alone and result:
+            self.on_work(key).identify(text(result.get("firstKeptEntryId")), str(result.get("tokensBefore")))
         if result or self.is_open(key):
             self._count(result, None, is_sum=True)  # a failed one has no usage, even for a request that finished
         return self.on_end(key, None if result else Outcome.FAILED) if is_alone else None
@@ -167,6 +171,7 @@ class PiReader(RequestReader):
             return None
         side = f"{self._session}/side"
         self.on_child(side, self._session)
+        self.account(side).identify(text(entry.get("id")), text(entry.get("timestamp")))
         self.account(side).describe(started_at=as_time(entry.get("timestamp")))
         self._count(entry, text(entry.get("model")), key=side, is_sum=entry.get("kind") != "cache_warm")
         return self.on_end(side)

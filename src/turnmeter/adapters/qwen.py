@@ -52,6 +52,7 @@ class Session(SessionAccount):
         response = fields(message.get("message"))
         tokens, model = readable(normalize, response.get("usage")), text(response.get("model"))
         self.note_answer()
+        self.identify(text(message.get("uuid")))
         if tokens and tokens.total:
             self.add(tokens, model=model)
             self._responses.append(tokens)
@@ -59,6 +60,7 @@ class Session(SessionAccount):
 
     def on_result(self, message: Fields) -> InvocationUsage:
         self.begin(text(message.get("uuid")))
+        self.identify(text(message.get("uuid")))
         self.describe(duration=as_seconds(message.get("duration_ms")))
         witness = sum_tokens(self._responses)
         step = self.observe_tokens(self.read_tokens(normalize, message.get("usage")), seen=witness)

@@ -100,7 +100,7 @@ class ClaudeReader(Reader[Session]):
             case "message_delta":
                 session.on_message_delta(fields(message["event"]))
             case "compact_boundary":
-                session.on_compaction()
+                session.on_compaction(message)
             case "api_retry":
                 session.on_retry(message)
             case "conversation_reset":

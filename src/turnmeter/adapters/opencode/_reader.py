@@ -89,6 +89,9 @@ class OpenCodeReader(RequestReader):
             self.on_start(key, text(part.get("messageID")), at=at)
         account = self.on_work(key)
         account.describe(ended_at=at)
+        account.identify(text(part.get("messageID")))
+        if line["type"] == "error" and at:  # a refused prompt prints no message id
+            account.identify(key, at.isoformat())
         self._on_step(key, part)
         if part.get("tool") == "task":  # a subagent, whose steps are not printed
             self.on_uncounted_work(key)
@@ -180,6 +183,7 @@ class OpenCodeReader(RequestReader):
             account.note(Caveat.APPROXIMATE)
         else:
             record = self.on_start(key, prompt, at=as_time(times.get("created")), queued=True)
+        self.account(key).identify(answer)  # which `run` and the log show too
         if kind is Kind.NOTICE and not session.parent:
             self.on_notice(key)
         elif kind is Kind.PROMPT and not session.parent:
@@ -201,6 +205,7 @@ class OpenCodeReader(RequestReader):
         elif self.is_open(key):
             if message not in self._models:  # its answer was missed, so it may be another prompt's
                 self.account(key).note(Caveat.APPROXIMATE)
+            self.account(key).identify(message)
             self._on_step(key, part)
         elif not session.is_known_idle:  # where it is, these are a fork's history
             self.on_uncounted_work(key)
