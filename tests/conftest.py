@@ -10,6 +10,15 @@ settings.register_profile("long", settings.get_profile("quick"), max_examples=30
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
+@pytest.fixture(autouse=True)
+def no_real_logs(monkeypatch, tmp_path_factory):
+    """No test may read the default folders of whoever runs it."""
+    for name in os.environ.keys() - {"PATH", "PYTHONPATH", "PYTHONPYCACHEPREFIX", "PYTEST_CURRENT_TEST"}:
+        if not name.startswith(("TURNMETER_", "PIP_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path_factory.getbasetemp() / "home"))
+
+
 @pytest.fixture
 def own_adapters(monkeypatch):
     """Adapters and ACP profiles that a test registers go with it."""

@@ -15,7 +15,7 @@ from turnmeter import Reader, SessionAccount, kit
 PACKAGE = Path(turnmeter.__file__).parent
 CORE = ["_values", "_accounting", "_streams", "__init__", "kit"]
 ON_THE_KIT = ["apis", "adapters"]
-EDGES = ["logs", "_extras", "otel", "prices", "budget", "testing", "cli", "__main__"]
+EDGES = ["_extras", "logs", "otel", "prices", "budget", "ledger", "testing", "cli", "__main__"]
 LAYERS = [*CORE, "apis", "adapters", *EDGES]  # each imports only from those before it
 SHARED_READINGS = {("adapters.claude", "apis.anthropic"), ("adapters.copilot", "apis.openai")}
 PURE = {
@@ -32,7 +32,7 @@ PUBLIC = {
     "readable sum_tokens text token_steps version_numbers",
     "turnmeter.adapters.acp": "AcpProfile register_agent",
     "turnmeter.budget": "Budget",
-    "turnmeter.logs": "read state",
+    "turnmeter.logs": "read settle state",
     "turnmeter.otel": "UsageRecorder span_attributes",
     "turnmeter.prices": "CostEstimate Prices estimate_cost",
     "turnmeter.testing": "check_adapter running_totals token_usages",

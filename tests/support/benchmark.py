@@ -198,7 +198,7 @@ CASES = [
 def main():
     missed = False
     print(f"{'work':35}{'against':26}{'ours, us':>10}{'theirs, us':>12}{'ratio':>7}{'limit':>6}")
-    for work, against, limit, case in (case for case in CASES if "".join(sys.argv[1:]) in case[0]):
+    for work, against, limit, case in (case for case in CASES if " ".join(sys.argv[1:]) in case[0]):
         sides = case()
         ours, theirs = map(min, zip(*([side() for side in sides] for _ in range(40)), strict=True))
         missed |= ours / theirs > limit

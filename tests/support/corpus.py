@@ -4,7 +4,9 @@
 """
 
 import json
+import shutil
 from collections import Counter, defaultdict
+from itertools import takewhile
 from pathlib import Path
 
 from turnmeter import Meter, MeterState, TokenUsage, UsageTotal, logs
@@ -91,6 +93,35 @@ class Log:
         yield from ("wrong: a record of no invocation" for _ in records)
 
 
+class Pair(Recording):
+    """A recording, with the home folder that the same run left."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.home = folder / "home"
+
+    def home_after(self, processes, copy):
+        """Make `copy` the home as it was when that many processes had ended."""
+        files = [stream["file"] for stream in self.streams[:processes]]
+        prompts = sum(invocation["stream"] in files for invocation in self.invocations)
+        [main] = self.home.rglob(f"*{self.invocations[0]['session']}.jsonl")
+        entries = [*map(json.loads, main.read_text(encoding="utf-8").splitlines())]
+        starts = [
+            entry["timestamp"]
+            for entry in entries
+            if entry.get("operation") == "enqueue" or entry.get("payload", {}).get("type") == "task_started"
+        ]
+        until = starts[prompts] if processes < len(self.streams) else "~"
+        shutil.copytree(self.home, copy, dirs_exist_ok=True)
+        for path in [*copy.rglob("*.jsonl*")]:
+            lines = path.read_bytes().splitlines(keepends=True)
+            kept = [*takewhile(lambda line: json.loads(line).get("timestamp", "") < until, lines)]
+            path.write_bytes(b"".join(kept))
+            if not any(b'"timestamp"' in line for line in kept):
+                path.unlink()
+        return copy
+
+
 def as_sdk_passes_on(message):
     """Claude's Python SDK keeps control responses and the since-last-result key to itself."""
     if message.get("type") == "control_response":
@@ -116,7 +147,7 @@ def judge_details(records, invocation):
     requests = [request for request in invocation["requests"] if not request.get("unseen") and any(four(request))]
     named, billed = defaultdict(Counter), defaultdict(Counter)
     for row in (row for record in records for row in record.models if row.model and row.tokens):
-        named[row.model.removesuffix("[1m]")].update(dict(enumerate(four(row.tokens))))
+        named[row.model.removesuffix("[1m]").rpartition("/")[2]].update(dict(enumerate(four(row.tokens))))
     for request in requests:
         billed[request["model"].rpartition("/")[2]].update(dict(enumerate(four(request))))
     expect = invocation["expect"].get("models")
@@ -169,6 +200,7 @@ def find(root, kind=Recording):
 
 RECORDINGS = find(Path(__file__).parents[1] / "recordings")
 LOGS = find(Path(__file__).parents[1] / "logs", Log)
+PAIRS = find(Path(__file__).parents[1] / "pairs", Pair)
 
 
 def score(recordings):

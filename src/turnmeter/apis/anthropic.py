@@ -1,7 +1,7 @@
 """The Anthropic Messages API, whose counts are disjoint already."""
 
 from turnmeter import Adapter, TokenUsage, UsageError
-from turnmeter.kit import Fields, convention, details, disjoint_tokens, fields, items, read_counts, sum_tokens
+from turnmeter.kit import Fields, convention, details, disjoint_tokens, fields, items, read_counts, sum_tokens, text
 
 __all__: list[str] = []
 
@@ -49,21 +49,26 @@ def normalize(usage: object, *, start: object = None) -> TokenUsage:
         usage = after_delta(start, usage)
     tokens = top_level(usage)
     iterations = fields(usage).get("iterations")
-    return sum_tokens([tokens, *_outside_the_top_level(iterations)]) if iterations else tokens
+    if not iterations:
+        return tokens
+    return sum_tokens([tokens, *(part for _, part in outside_the_top_level(iterations))])
 
 
-def _outside_the_top_level(iterations: object) -> list[TokenUsage]:
-    """Compaction, advisors, and the attempts that a fallback model took over, which are billed if they have output."""
+def outside_the_top_level(iterations: object) -> list[tuple[str | None, TokenUsage]]:
+    """Compaction, advisors, and the attempts that a fallback model took over, each with its model if it names one.
+
+    Such an attempt is billed if it has output.
+    """
     entries = [*map(fields, items(iterations))]
     kinds = [entry.get("type") for entry in entries]
     billed = []
     for index, entry in enumerate(entries):
         if kinds[index] in ("compaction", "advisor_message"):
-            billed.append(top_level(entry))
+            billed.append((text(entry.get("model")), top_level(entry)))
         elif kinds[index] == "message" and "fallback_message" in kinds[index:]:
             declined = top_level(entry)
             if declined.output:
-                billed.append(declined)
+                billed.append((text(entry.get("model")), declined))
     return billed
 
 

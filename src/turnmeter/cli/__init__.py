@@ -89,9 +89,13 @@ def _meter_files(args: argparse.Namespace, signals: Signals) -> int:
     run = Run(output, args.harness, args.resumed, args.state, signals)
     status = 0
     try:
+        log_paths = [*filter(is_log, names)]
         for name in names:
             try:
-                run.meter(name)
+                if name not in log_paths:
+                    run.meter(name)
+                elif name == log_paths[0]:
+                    run.read_logs(log_paths)
             except UsageError as error:  # the other files are still worth reading
                 output.clear_progress()
                 _complain(f"{'standard input' if name == '-' else name}: {error}")

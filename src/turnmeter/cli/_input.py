@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from .._values.tokens import UsageError
-from ..logs._files import identify
+from ..logs._files import COMPRESSED, Unreadable
 from ..logs._formats import FORMATS
+from ..logs._search import identify
 
 T = TypeVar("T")
 
@@ -55,9 +56,9 @@ def is_log(name: str) -> bool:
     """Whether a path is a log or a folder. Nothing is read from a pipe, which could not be read again."""
     path = Path(name)
     try:
-        return name != "-" and (path.is_dir() or (path.is_file() and identify(path, FORMATS) is not None))
-    except OSError:
-        return False
+        return name != "-" and (path.is_dir() or (path.is_file() and identify(name, FORMATS)[0] is not None))
+    except (OSError, Unreadable):
+        return name.endswith(COMPRESSED)
 
 
 def read_lines(name: str, signals: Signals) -> Iterator[bytes]:

@@ -16,7 +16,7 @@ from .._streams.registry import HARNESSES, adapter_names, get_adapter
 from .._values.records import InvocationUsage
 from .._values.tokens import UsageError, describe
 from ..logs._formats import FORMATS
-from ._input import Signals, Stopped, is_log, read_lines
+from ._input import Signals, Stopped, read_lines
 from ._output import Output
 from ._state import load_state, save_state
 
@@ -39,15 +39,17 @@ class Run:
 
     def meter(self, name: str) -> None:
         before = self._records
-        expected = "no session in it made a request"
-        if is_log(name):
-            records = logs.read(name)
-            while record := self._signals.wait_for(next, records, None):
-                self._show(record)
-        else:
-            expected = self._meter_stream(messages_in(read_lines(name, self._signals)))
+        expected = self._meter_stream(messages_in(read_lines(name, self._signals)))
         if self._records == before:
             raise UsageError(f"no invocation found: {expected}")
+
+    def read_logs(self, paths: list[str]) -> None:
+        before = self._records
+        records = logs.read(*paths)
+        while record := self._signals.wait_for(next, records, None):
+            self._show(record)
+        if self._records == before:
+            raise UsageError("no invocation found: no session in it made a request")
 
     def finish(self) -> None:
         """Print what is left. Only when that has worked is the state saved to the very end."""

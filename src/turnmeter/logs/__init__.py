@@ -1,22 +1,40 @@
-"""The logs that Claude Code and Codex keep on disk. They are only read, and no text from them is kept."""
+"""The logs that harnesses keep on disk. They are only read, and no text from them is kept."""
 
 from collections.abc import Iterator
 from os import PathLike
-from pathlib import Path
 
 from turnmeter import InvocationUsage, MeterState, UsageError
 
-from ._formats import FORMATS, find_logs
+from ._formats import FORMATS
+from ._reading import counterparts, default_folders, existing, named_after, read_all
+from ._settle import settled
 
-__all__ = ["read", "state"]
+__all__ = ["read", "settle", "state"]
 
 
-def read(path: str | PathLike[str]) -> Iterator[InvocationUsage]:
-    """Yield a record for each invocation in a harness's home folder, a folder inside it, or one session's file.
+def read(path: str | PathLike[str] | None = None, *more: str | PathLike[str]) -> Iterator[InvocationUsage]:
+    """Yield a record for each invocation under these paths, or with none in each harness's default folder.
 
-    Each session's records come in order. A file that is damaged, or is no log, is named in a warning.
+    A path is a harness's home folder, a folder inside it or around it, or one session's file. Each request counts
+    once, whatever copies the paths hold. What cannot be read is named in a warning, and has a `partial` record.
     """
-    return _read(_existing(path))
+    if path is None and not more:
+        return read_all([str(folder) for folder in default_folders() if folder.exists()])
+    return read_all([existing(each) for each in (path, *more) if each is not None])
+
+
+def settle(record: InvocationUsage, path: str | PathLike[str]) -> InvocationUsage:
+    """A stream's record, completed from the log with what the stream hid or a killed worker never saw.
+
+    A record with no id in the log is taken to be its session's latest, so call this before that session's next process
+    starts. If the log does not bear that out, or lacks the session, the record comes back as it was.
+    """
+    if not isinstance(record, InvocationUsage):
+        raise TypeError(f"record must be an InvocationUsage, not {type(record).__name__}: call settle(record, path)")
+    root = existing(path)
+    if record.session_id is None:
+        return record
+    return settled(record, counterparts(record.harness, record.session_id, root))
 
 
 def state(path: str | PathLike[str], session_id: str) -> MeterState:
@@ -26,21 +44,8 @@ def state(path: str | PathLike[str], session_id: str) -> MeterState:
     """
     if not isinstance(session_id, str):
         raise TypeError(f"session_id must be a str, not {type(session_id).__name__}")
-    root = _existing(path)
+    root = existing(path)
     for format in FORMATS:
-        if baseline := format.baseline(root, session_id):
+        if format.baseline and (baseline := format.baseline(named_after(session_id, format, root), session_id)):
             return MeterState(harness=format.harness, sessions={session_id: baseline})
     raise UsageError(f"{root} has no log of session {session_id!r}")
-
-
-def _existing(path: str | PathLike[str]) -> Path:
-    root = Path(path).expanduser()
-    if not root.exists():
-        raise UsageError(f"{root}: no such file or folder")
-    return root
-
-
-def _read(root: Path) -> Iterator[InvocationUsage]:
-    logs = find_logs(root)
-    for format in FORMATS:
-        yield from format.read([log for log in logs if log.harness == format.harness], root)

@@ -1,114 +1,113 @@
-"""What a format of logs is written with: finding files, and reading the lines of them that matter."""
+"""Reading the lines of a log that matter."""
 
+import gzip
+import io
 import logging
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice
-from pathlib import Path
-from typing import NamedTuple
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import IO, Any, TypeVar
 
-from turnmeter import Caveat, InvocationUsage
-from turnmeter.kit import Baseline, Fields, fields
+from turnmeter import Caveat
+from turnmeter.kit import Fields
 
+from .._extras import needs_extra
 from .._streams.lines import BrokenMessage, parse
+from ._format import Log
 
 logger = logging.getLogger("turnmeter")
 
+L = TypeVar("L", bound=Log)
+
+COMPRESSED = (".gz", ".zst")
 _HEAD = 50  # lines in which a log has shown what it is
 _BUFFER = 2**16
 _WHOLE_ENDINGS = (b"}\n", b"}\r\n")
 
 
-class Log(NamedTuple):
-    path: Path
-    harness: str
-    began: str  # its first timestamp
-    opening: Fields  # the ids that its format took from its first lines
+class Unreadable(Exception):
+    """A file cannot be read any further. The message says why."""
 
 
-class LogFormat(NamedTuple):
-    """All that is known of one harness's logs. Nothing outside its module names the harness, but the list of these."""
-
-    harness: str
-    title: str
-    folders: tuple[str, ...]
-    """Those in its home that hold logs. A home has other JSON Lines beside them."""
-    owns: Callable[[Fields], bool]
-    """Whether only this harness's log can have the line."""
-    identify: Callable[[Path, Iterable[Fields]], Log]
-    """A file, from the first line that it owns and some that follow."""
-    read: Callable[[list[Log], Path], Iterator[InvocationUsage]]
-    """The records of its logs, which come oldest first, under the path that was asked for."""
-    baseline: Callable[[Path, str], Baseline | None]
-    """Where a process starts that resumes the session, if there is a log of it."""
-    main_file: Callable[[Path], Path | None] = lambda path: None
-    """The file with which this one is read, if it is not read by itself."""
+def raw_lines(path: str) -> Iterator[bytes]:
+    errors: tuple[type[Exception], ...] = (OSError, EOFError, ImportError, zlib.error)
+    try:
+        if path.endswith(".zst"):
+            zstd = _zstd()
+            errors += (zstd.ZstdError,)
+            file: IO[bytes] | io.BufferedIOBase = zstd.open(path)
+        elif path.endswith(".gz"):
+            file = gzip.open(path)  # noqa: SIM115
+        else:
+            file = open(path, "rb", buffering=_BUFFER)  # noqa: SIM115
+        with file:
+            yield from file
+    except errors as error:
+        raise Unreadable(getattr(error, "strerror", None) or str(error)) from None
 
 
-def lines(path: Path, is_noise: Callable[[bytes], object]) -> Iterator[Fields | Caveat]:
+def _zstd() -> Any:
+    with needs_extra("zstd"):
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
+    return zstd
+
+
+def lines(path: str, is_noise: Callable[[bytes], object], *, quietly: bool = False) -> Iterator[Fields | Caveat]:
     """Each line that is no noise, parsed. Damage is named in a warning, and yields the caveat that it calls for."""
     damage = None
     try:
-        with path.open("rb", buffering=_BUFFER) as file:
-            for line in file:
-                if is_noise(line) and line.endswith(_WHOLE_ENDINGS):
-                    continue
-                entry = _parse(line)
-                if isinstance(entry, dict):
-                    yield entry
-                elif line.strip():
-                    is_last = not line.endswith(b"\n")
-                    damage = damage or ("its last line is cut off" if is_last else "it has a broken line")
-                    yield Caveat.PARTIAL if is_last else Caveat.APPROXIMATE
-    except OSError as error:
-        damage = error.strerror
+        for line in raw_lines(path):
+            if is_noise(line) and line.endswith(_WHOLE_ENDINGS):
+                continue
+            entry = parse_entry(line)
+            if entry is not None:
+                yield entry
+            elif line.strip():
+                is_last = not line.endswith(b"\n")
+                damage = damage or ("its last line is cut off" if is_last else "it has a broken line")
+                yield Caveat.PARTIAL if is_last else Caveat.APPROXIMATE
+    except Unreadable as error:
+        damage = str(error)
         yield Caveat.PARTIAL
-    if damage:
-        logger.warning("%r is read in part: %s", str(path), damage)
+    if damage and not quietly:
+        logger.warning("%r is read in part: %s", path, damage)
 
 
-def _parse(line: bytes) -> object:
+def parse_entry(line: bytes) -> Fields | None:
     try:
-        return parse(line)
+        entry = parse(line)
     except BrokenMessage:
         return None
+    return entry if isinstance(entry, dict) else None
 
 
-def head(path: Path) -> Iterator[Fields]:
-    with path.open("rb") as file:
-        yield from map(fields, map(_parse, islice(filter(bytes.strip, file), _HEAD)))
+def head(path: str) -> Iterator[Fields | None]:
+    """The first lines, of which one that is no JSON object is `None`."""
+    return map(parse_entry, islice(filter(bytes.strip, raw_lines(path)), _HEAD))
 
 
-def jsonl_files(root: Path, log_folders: Iterable[str]) -> list[Path]:
-    if not root.is_dir():
-        return [root]
-
-    def warn(error: OSError) -> None:
-        logger.warning("%r is passed over: %s", error.filename, error.strerror)
-
-    folders = [root / name for name in log_folders if (root / name).is_dir()] or [root]
-    walked = (each for folder in folders for each in os.walk(folder, onerror=warn))
-    return sorted(Path(folder, name) for folder, _, names in walked for name in names if name.endswith(".jsonl"))
-
-
-def identify(path: Path, formats: Iterable[LogFormat]) -> Log | None:
-    """What a file's first lines say that it is."""
-    entries = head(path)
-    for entry in entries:
-        for format in formats:
-            if format.owns(entry):
-                return format.identify(path, chain([entry], entries))
-    return None
+def without_copies(logs: Iterable[L]) -> list[L]:
+    """Of the copies of a file, those that no other goes on from. The result is in order of time."""
+    kept: dict[str, list[L]] = {}
+    for log in logs:
+        alike = kept.setdefault(log.began, [])
+        if not any(_is_start_of(log.path, other.path) for other in alike):
+            alike[:] = [other for other in alike if not _is_start_of(other.path, log.path)]
+            alike.append(log)
+    return [log for began in sorted(kept) for log in kept[began]]
 
 
-def identify_all(paths: list[Path], formats: Sequence[LogFormat]) -> list[Log]:
-    logs, titles = [], " or ".join(format.title for format in formats)
-    for path in paths:
-        try:
-            if log := identify(path, formats):
-                logs.append(log)
-            else:
-                logger.warning("%r is passed over: it is no log of %s", str(path), titles)
-        except OSError as error:
-            logger.warning("%r is passed over: %s", str(path), error.strerror)
-    return sorted(logs, key=lambda log: log.began)
+def _is_start_of(short: str, long: str) -> bool:
+    others = _bare_lines(long)
+    try:
+        return all(next(others, b"").startswith(line) for line in _bare_lines(short))
+    except Unreadable:
+        return False
+
+
+def _bare_lines(path: str) -> Iterator[bytes]:
+    return filter(None, (line.removeprefix(b"\xef\xbb\xbf").strip() for line in raw_lines(path)))

@@ -71,3 +71,9 @@ def is_same_model(answered: str, priced: str) -> bool:
         return True
     priced = priced.removesuffix("[1m]").replace("@", "-")
     return answered in priced or priced in answered
+
+
+def web_searches(rows: object) -> dict[str, int]:
+    """The `webSearchRequests` of each row of `modelUsage` that has any."""
+    counts = {model: fields(row).get("webSearchRequests") for model, row in fields(rows).items()}
+    return {model: count for model, count in counts.items() if type(count) is int and 0 < count < 2**32}

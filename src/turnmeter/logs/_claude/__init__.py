@@ -1,29 +1,45 @@
-"""Claude Code's logs: `transcript` reads a file as events, and `project` credits those to invocations."""
+"""Claude Code's logs. Observed from 1.0.60 to 2.1.358.
 
-from collections.abc import Iterable
-from pathlib import Path
+`files` groups them into sessions, `transcript` reads one as `events`, `credit` gives each event to its `invocation`,
+and `totals` holds the lines against the totals that a process saves.
+"""
 
-from turnmeter.kit import Fields, text
+import re
+from collections.abc import Sequence
 
-from .._files import Log, LogFormat
-from .project import FOLDERS, baseline, read
+from turnmeter.kit import Fields
 
-_TYPES = ("queue-operation", "api-request-route", "cost-state", "file-history-snapshot")
+from .._format import LogFormat, folder_from
+from .._search import logs_beside
+from .credit import counterparts, read
+from .files import UUID, ClaudeLog, by_session, identify, places_beside
+from .totals import baseline
+
+_TYPES = ("queue-operation", "api-request-route", "cost-state", "file-history-snapshot", "fork-context-ref")
 
 
 def _owns(line: Fields) -> bool:
-    return ("sessionId" in line and "parentUuid" in line) or line.get("type") in _TYPES
+    if "sessionId" in line and "parentUuid" in line:
+        return "isSidechain" in line or "userType" in line  # Qwen Code's lines have the first two as well
+    is_journal = line.get("type") in ("started", "result") and "agentId" in line  # of a workflow
+    return line.get("type") in _TYPES or "leafUuid" in line or is_journal
 
 
-def _identify(path: Path, head: Iterable[Fields]) -> Log:
-    times = (text(line.get("timestamp")) for line in head)
-    return Log(path, "claude", next(filter(None, times), ""), {})
+def _sessions(found: list[ClaudeLog], roots: Sequence[str]) -> list[list[ClaudeLog]]:
+    names = {log.session for log in found if not log.agent}
+    beside = logs_beside(places_beside(found, roots), FORMAT, lambda name: name.startswith(("agent-", "calls.")))
+    return by_session([*found, *(log for log in beside if log.agent and log.session in names)])
 
 
-def _session_file_of(path: Path) -> Path | None:
-    if "subagents" not in path.parts:
-        return None
-    return next((Path(f"{folder.parent}.jsonl") for folder in path.parents if folder.name == "subagents"), None)
-
-
-FORMAT = LogFormat("claude", "Claude Code", FOLDERS, _owns, _identify, read, baseline, _session_file_of)
+FORMAT: LogFormat[ClaudeLog] = LogFormat(
+    harness="claude",
+    home=lambda: folder_from("CLAUDE_CONFIG_DIR", "~/.claude"),
+    folders=("projects",),
+    names=re.compile(rf"(agent-.+|{UUID})\.jsonl(\.gz|\.zst)?$|calls\.jsonl\.record$"),
+    owns=_owns,
+    identify=identify,
+    sessions=_sessions,
+    read=read,
+    counterparts=counterparts,
+    baseline=baseline,
+)

@@ -1,195 +1,234 @@
-"""One of Claude Code's transcripts, as the events that bear on spend. Observed in 2.1.81 and 2.1.358.
+"""One of Claude Code's files, as the events that bear on spend."""
 
-Times stay the log's own text, which sorts as they do.
-"""
-
-import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from enum import Enum, auto
-from pathlib import Path
-from typing import Any
 
-from turnmeter import Caveat, Outcome, TokenUsage
-from turnmeter.adapters.claude.usage import api_tokens, service_tier
-from turnmeter.kit import Fields, fields, items, text
+from turnmeter import Caveat, Outcome
+from turnmeter.adapters.claude.usage import api_tokens
+from turnmeter.kit import Fields, dig, fields, items, text, version_numbers
 
 from .._files import lines
+from .events import (
+    Attempt,
+    Compaction,
+    Ending,
+    Event,
+    Hook,
+    Launch,
+    Loss,
+    MarkedCopy,
+    Prompt,
+    Refusal,
+    Response,
+    TeamMessage,
+    Totals,
+)
+from .files import ClaudeLog
+
+_OLDEST_EXACT = (2, 1)  # earlier versions make requests that they do not log
+_QUICKEST_AGENT_HOOK = 100  # milliseconds
+_THE_END = "~"  # which sorts after every time
 
 _TASK_ID = re.compile("<task-id>(.*?)</task-id>")
 _OUTPUT = ("<local-command-", "<bash-stdout>", "<bash-stderr>")
+_FROM_A_TEAMMATE = ("<teammate-message", "Another Claude session sent a")
 _NO_PROMPT = ("isMeta", "isCompactSummary", "noCommandRan", "isSidechain")
-_NOISE = re.compile(
+_TASK_NAMES = ("agentId", "resumedAgentId", "backgroundTaskId", "taskId", "runId")
+_is_never_read = re.compile(
     rb"""\{"type":\ ?"(?:api-request-|last-prompt|file-history|atis-latch|tools-used)
     | \{"parentUuid":[^,]*+,\ ?"isSidechain":\ ?\w++,\ ?(?:"type":\ ?"(?:attachment|progress)"|"attachment")""",
     re.VERBOSE,
-)
-
-
-class Kind(Enum):
-    PROMPT = auto()  # its value is the line's session, uuid, and whether no user sent it
-    NOTICE = auto()  # a task's id: the turn that follows belongs to the invocation that launched it
-    LAUNCH = auto()  # the id of a tool call, a background shell or a resumed subagent
-    WEB_TOOL = auto()  # its name: it makes a request that has no line
-    ATTEMPT = auto()  # an id: a request begins
-    REFUSAL = auto()  # the ids of the attempts that it covers
-    RESPONSE = auto()  # a `Response`
-    COMPACTION = auto()  # 1 for its boundary, and -1 for its request
-    OUTCOME = auto()
-    CAVEAT = auto()
-    COPY = auto()  # history from another session, and whether this one's totals go on from that one's
-    TOTALS = auto()  # a `cost-state` line
-
-
-@dataclass(slots=True)
-class Event:
-    time: str
-    kind: Kind
-    value: Any
-    agent: str | None = None
-
-
-@dataclass(slots=True)
-class Response:
-    id: str | None
-    model: str | None
-    tokens: TokenUsage | None
-    stop_reason: str | None  # without one, its output is a placeholder
-    tier: str | None = None
-    is_compaction: bool = False
+).match
+# The tools whose results can name a task. Most of a log's bytes are in the results of others, which are not parsed.
+_PLAIN_TOOLS = frozenset({"Read", "Edit", "Write", "MultiEdit", "Glob", "Grep", "TodoWrite", "WebFetch", "WebSearch"})
+_result_id = re.compile(rb'"tool_use_id": ?"([^"]*)"').search
 
 
 class Transcript:
     """Iterates over the events of a session's file, or of a subagent's."""
 
-    def __init__(self, path: Path, agent: str | None = None) -> None:
-        self._path = path
-        self._agent = agent
+    def __init__(self, log: ClaudeLog) -> None:
+        self._log = log
         self._events: list[Event] = []
-        self._time = ""
-        self._forked_at: str | None = None
-        self._response: Fields | None = None  # each block repeats it, and only the last has the final usage
+        self._time = log.began
+        self._has_had_a_time = False
+        self._forked_at = ""  # in a headless fork, lines that are older are copies
+        self._response: Response | None = None  # each block repeats it, and only the last has the final usage
+        self._tools: dict[bytes, str] = {}  # the name of each call that awaits its result
         self._attempts: list[str] = []
-        self._compacted_by_hand = False
+        self._manual_compaction: Compaction | None = None  # the line of `/compact` follows its boundary
 
     def __iter__(self) -> Iterator[Event]:
-        for line in lines(self._path, self._is_noise):
+        for line in lines(self._log.path, self._is_noise):
             if isinstance(line, Caveat):
-                self._emit(Kind.CAVEAT, line)
+                self._add(Loss(self._time, None, line))
             else:
                 self._read(line)
-            if self._events:
+            is_whole = self._events and self._response is None and type(self._events[-1]) is not Totals
+            if is_whole:
                 yield from self._events
                 self._events.clear()
         self._end_response()
         yield from self._events
 
     def _is_noise(self, line: bytes) -> bool:
-        if _NOISE.match(line):
+        if _is_never_read(line):
             return True
         if line.startswith(b'{"type":"queue-operation"'):  # it matters only as a file's first line
-            return self._forked_at is not None
-        if b'"tool_use_id":' in line[:400]:  # a tool's result matters only if it names a task
-            return b'"backgroundTaskId"' not in line and b'"resumedAgentId"' not in line
+            return self._has_had_a_time
+        if result := _result_id(line, 0, 400):
+            tool = self._tools.pop(result[1], None)
+            if tool == "Bash":
+                return b'"backgroundTaskId"' not in line
+            return tool in _PLAIN_TOOLS
         return False
 
-    def _emit(self, kind: Kind, value: object) -> None:
-        self._events.append(Event(self._time, kind, value, self._agent))
+    def _add(self, event: Event) -> None:
+        for earlier in reversed(self._events):
+            if type(earlier) is not Totals:
+                break
+            earlier.time = event.time
+        self._events.append(event)
 
     def _read(self, line: Fields) -> None:
         kind, time = line.get("type"), text(line.get("timestamp"))
-        if time and self._forked_at is None:  # a headless fork opens with its own line, and older ones are copies
+        if time and not self._has_had_a_time:
+            self._has_had_a_time = True
             self._forked_at = time if kind == "queue-operation" else ""
         is_anothers = line.get("requestSessionId") not in (None, line.get("sessionId"))
-        if "forkedFrom" in line or (time and self._forked_at and time < self._forked_at) or is_anothers:
-            self._emit(Kind.COPY, "forkedFrom" not in line)
+        if "forkedFrom" in line or is_anothers or (time and time < self._forked_at):
+            self._add(MarkedCopy(self._time, None, inherits_totals="forkedFrom" not in line))
         elif kind == "assistant":
-            self._on_assistant(line, time)
+            self._time = time or self._time
+            self._on_assistant(line)
         elif kind in ("user", "system", "api-request", "cost-state"):
-            if kind != "user" or "toolUseResult" not in line:  # a tool may run between the blocks of a response
+            if "toolUseResult" not in line:  # a tool may run between the blocks of a response
                 self._end_response()
             self._time = time or self._time
             self._on_other(kind, line)
 
     def _on_other(self, kind: object, line: Fields) -> None:
+        uuid = text(line.get("uuid"))
         if kind == "user":
-            self._on_user(line)
+            self._on_user(line, uuid)
+        elif kind == "system":
+            self._on_system(line, uuid)
         elif kind == "cost-state":
-            self._emit(Kind.TOTALS, line)
-        elif kind == "api-request":
-            self._attempts.append(text(line.get("id")) or "")
-            self._emit(Kind.ATTEMPT, self._attempts[-1])
-        elif line.get("subtype") == "api_error" and fields(line.get("error")).get("status"):
-            self._refuse()
-        elif line.get("subtype") == "api_error":  # the connection dropped
-            self._emit(Kind.CAVEAT, Caveat.PARTIAL)
-        elif line.get("subtype") == "compact_boundary":
-            # The line of `/compact` follows its boundary.
-            self._compacted_by_hand = fields(line.get("compactMetadata")).get("trigger") == "manual"
-            if not self._compacted_by_hand:
-                self._emit(Kind.COMPACTION, 1)
+            self._events.append(Totals(_THE_END, None, line, after=self._time))
+        elif attempt := text(line.get("id")):
+            self._attempts.append(attempt)
+            self._add(Attempt(self._time, attempt))
 
-    def _on_user(self, line: Fields) -> None:
-        result = fields(line.get("toolUseResult"))
-        for name in ("backgroundTaskId", "resumedAgentId"):
-            if task := text(result.get(name)):
-                self._emit(Kind.LAUNCH, task)
-        words = _first_words(fields(line.get("message")).get("content"))
+    def _on_system(self, line: Fields, uuid: str | None) -> None:
+        match line.get("subtype"):
+            case "api_error" if dig(line, "error").get("status"):
+                self._refuse(uuid)
+            case "api_error":  # the connection dropped
+                self._add(Loss(self._time, uuid))
+            case "compact_boundary" if dig(line, "compactMetadata").get("trigger") == "manual":
+                self._manual_compaction = Compaction(self._time, uuid)
+            case "compact_boundary":
+                self._add(Compaction(self._time, uuid))
+            case "stop_hook_summary":
+                self._on_hooks([*map(fields, items(line.get("hookInfos")))], uuid)
+
+    def _on_hooks(self, hooks: list[Fields], uuid: str | None) -> None:
+        """No hook's request has a line. A prompt hook or a `/goal` has `promptText`, and an agent hook no sign."""
+        durations = [hook.get("durationMs") for hook in hooks]
+        if any("promptText" in hook for hook in hooks):
+            self._add(Loss(self._time, uuid))
+        elif not all(isinstance(took, int) and took < _QUICKEST_AGENT_HOOK for took in durations):
+            self._add(Hook(self._time, uuid))
+
+    def _on_user(self, line: Fields, uuid: str | None) -> None:
+        if result := fields(line.get("toolUseResult")):
+            self._on_tool_result(result, uuid)
+        words = _first_words(dig(line, "message").get("content"))
         if words is None or words.startswith(_OUTPUT):
             return
         if words.startswith("[Request interrupted by user"):
-            self._emit(Kind.OUTCOME, Outcome.CANCELLED)
+            self._add(Ending(self._time, uuid, Outcome.CANCELLED))
             if "for tool use]" not in words:
-                self._emit(Kind.CAVEAT, Caveat.PARTIAL)
-        elif not (self._agent or any(map(line.get, _NO_PROMPT))):
-            self._on_prompt(line, words)
+                self._add(Loss(self._time, uuid))
+        elif words.startswith(_FROM_A_TEAMMATE) and "origin" not in line:
+            self._add(TeamMessage(self._time, uuid))
+        elif not (self._log.agent or any(map(line.get, _NO_PROMPT))):
+            self._on_prompt(line, words, uuid)
 
-    def _on_prompt(self, line: Fields, words: str) -> None:
+    def _on_tool_result(self, result: Fields, uuid: str | None) -> None:
+        names = [name for field in _TASK_NAMES if (name := text(result.get(field)))]
+        if not names:
+            return
+        has_finished = "totalTokens" in result
+        transcript = text(result.get("agentId")) or text(result.get("runId"))
+        last_request = api_tokens(result.get("usage")) if has_finished else None
+        self._add(Launch(self._time, uuid, names, not has_finished, transcript, last_request))
+
+    def _on_prompt(self, line: Fields, words: str, uuid: str | None) -> None:
         self._attempts.clear()
         is_notice = words.startswith("<task-notification>")
-        unprompted = is_notice or fields(line.get("origin")).get("kind") not in (None, "human")
-        self._emit(Kind.PROMPT, (text(line.get("sessionId")), text(line.get("uuid")), unprompted))
-        if is_notice and (task := _TASK_ID.search(words)):
-            self._emit(Kind.NOTICE, task[1])
-        if self._compacted_by_hand:
-            self._compacted_by_hand = False
-            self._emit(Kind.COMPACTION, 1)
-            self._emit(Kind.OUTCOME, Outcome.COMPLETED)
+        task = _TASK_ID.search(words) if is_notice else None
+        is_unprompted = is_notice or dig(line, "origin").get("kind") not in (None, "human")
+        session_id, cwd = text(line.get("sessionId")), text(line.get("cwd"))
+        self._add(Prompt(self._time, uuid, session_id, cwd, is_unprompted, task[1] if task else None))
+        if self._manual_compaction:
+            self._add(Compaction(self._time, self._manual_compaction.uuid))
+            self._add(Ending(self._time, uuid, Outcome.COMPLETED))
+            self._manual_compaction = None
 
-    def _on_assistant(self, line: Fields, time: str | None) -> None:
-        message = fields(line.get("message"))
-        if self._response and fields(self._response.get("message")).get("id") != message.get("id"):
+    def _on_assistant(self, line: Fields) -> None:
+        message, uuid = fields(line.get("message")), text(line.get("uuid"))
+        if self._response and not _goes_on(self._response, message):
             self._end_response()
-        self._time = time or self._time
         if message.get("model") == "<synthetic>":
             if line.get("apiErrorStatus"):
-                self._refuse()
+                self._refuse(uuid)
             if line.get("isApiErrorMessage"):
-                self._emit(Kind.OUTCOME, Outcome.FAILED)
+                self._add(Ending(self._time, uuid, Outcome.FAILED, is_printed=True))
             return
-        self._response = line
+        response = self._response or self._begin_response(line, uuid, text(message.get("id")))
+        response.model = text(message.get("model"))
+        response.usage = fields(message.get("usage"))
+        response.stop_reason = text(message.get("stop_reason"))
+        response.last_time = self._time
         for block in map(fields, items(message.get("content"))):
-            if block.get("name") in ("Agent", "Task"):
-                self._emit(Kind.LAUNCH, text(block.get("id")))
-            elif block.get("name") in ("WebSearch", "WebFetch"):
-                self._emit(Kind.WEB_TOOL, block["name"])
+            if block.get("type") == "tool_use" and (name := text(block.get("name"))):
+                call = text(block.get("id"))
+                response.tools.append((name, call))
+                self._tools[(call or "").encode()] = name
+
+    def _begin_response(self, line: Fields, uuid: str | None, message_id: str | None) -> Response:
+        version = version_numbers(text(line.get("version")))
+        self._response = Response(
+            self._time,
+            uuid,
+            message_id,
+            attempt=text(line.get("requestRef")),
+            is_sidechain=line.get("isSidechain") is True,
+            is_too_old=any(version) and version < _OLDEST_EXACT,
+        )
+        self._add(self._response)
+        return self._response
 
     def _end_response(self) -> None:
-        line, self._response = self._response, None
-        if line is None:
-            return
-        self._attempts.clear()
-        message = fields(line.get("message"))
-        usage, reason = message.get("usage"), message.get("stop_reason")
-        request_id = text(line.get("requestRef")) or text(message.get("id"))
-        model = text(message.get("model"))
-        self._emit(Kind.RESPONSE, Response(request_id, model, api_tokens(usage), text(reason), service_tier(usage)))
+        if self._response:
+            self._response.tokens = api_tokens(self._response.usage)
+            self._response = None
+            self._attempts.clear()
 
-    def _refuse(self) -> None:
+    def _refuse(self, uuid: str | None) -> None:
         """A refused request can be retried with no line between, so one status covers all the attempts."""
-        self._emit(Kind.REFUSAL, self._attempts)
+        self._add(Refusal(self._time, uuid, self._attempts))
         self._attempts = []
+
+
+def _goes_on(response: Response, message: Fields) -> bool:
+    """Whether a line is another block of the response. A gateway may give every response the same id."""
+    if message.get("id") != response.message_id:
+        return False
+    usage = fields(message.get("usage"))
+    inputs = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    return not response.stop_reason or all(usage.get(name) == response.usage.get(name) for name in inputs)
 
 
 def _first_words(content: object) -> str | None:
@@ -202,49 +241,25 @@ def _first_words(content: object) -> str | None:
     return text(blocks[0].get("text")) or ""
 
 
-def side_events(session_file: Path) -> tuple[list[Event], dict[str, str | None]]:
-    """The events of a session's subagents and compactions, by time, and the tool call that launched each subagent."""
-    folder = session_file.with_suffix("") / "subagents"
-    events: list[Event] = []
-    launches = {}
-    for path in folder.rglob("*.jsonl") if folder.is_dir() else ():
-        agent = path.stem.removeprefix("agent-")
-        launches[agent] = _launch_of(path.with_suffix(".meta.json"))
-        events += Transcript(path, agent)
-    calls = folder / "model-calls" / "calls.jsonl.record"
-    if calls.exists():
-        events += _model_calls(calls)
-    return sorted(events, key=lambda event: event.time), launches
-
-
-def _launch_of(meta: Path) -> str | None:
-    try:
-        return text(fields(json.loads(meta.read_bytes())).get("toolUseId"))
-    except (OSError, ValueError):  # 2.1.81 names none either
-        return None
-
-
-def _model_calls(path: Path) -> Iterator[Event]:
-    """Compaction's usage is only here: a line for what was `sent`, and a later one for what `came`."""
+def model_calls(log: ClaudeLog) -> Iterator[tuple[str | None, Event]]:
+    """Compaction's usage, with the subagent that it is for: a line for what was `sent`, and one for what `came`."""
     waiting: list[tuple[str | None, str | None, str | None]] = []  # the id, model and subagent of each that was sent
-    time = ""
-    for line in lines(path, lambda line: False):
+    time = log.began
+    for line in lines(log.path, lambda line: False):
         if isinstance(line, Caveat):
-            yield Event(time, Kind.CAVEAT, line)
+            yield None, Loss(time, None, line)
             continue
-        call, time = fields(line.get("attachment")), text(line.get("timestamp")) or time
+        call, uuid, time = fields(line.get("attachment")), text(line.get("uuid")), text(line.get("timestamp")) or time
         if sent := fields(call.get("sent")):
-            first_run = fields(next(iter(items(fields(sent.get("from")).get("runs"))), None))
-            waiting.append((text(line.get("uuid")), text(sent.get("model")), text(first_run.get("agentId"))))
-            yield Event(time, Kind.ATTEMPT, waiting[-1][0], waiting[-1][2])
+            first_run = fields(next(iter(items(dig(sent, "from").get("runs"))), None))
+            agent = text(first_run.get("agentId"))
+            waiting.append((uuid, text(sent.get("model")), agent))
+            yield agent, Attempt(time, uuid)
         elif came := fields(call.get("came")):
-            request_id, model, agent = waiting.pop() if waiting else (None, None, None)
-            reason = None if came.get("isAborted") else text(came.get("stop_reason"))
-            yield Event(
-                time,
-                Kind.RESPONSE,
-                Response(request_id, model, api_tokens(came.get("usage")), reason, is_compaction=True),
-                agent,
-            )
-            if call.get("source") == "compact":
-                yield Event(time, Kind.COMPACTION, -1, agent)
+            attempt, model, agent = waiting.pop() if waiting else (None, None, None)
+            response = Response(time, uuid, uuid, attempt, model, api_tokens(came.get("usage")), last_time=time)
+            response.usage = fields(came.get("usage"))
+            response.stop_reason = None if came.get("isAborted") else text(came.get("stop_reason"))
+            response.is_sidechain = True
+            response.is_compaction = call.get("source") == "compact"
+            yield agent, response

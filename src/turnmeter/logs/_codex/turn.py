@@ -1,0 +1,113 @@
+"""One turn of one thread, and the signs that it lacks a request.
+
+A response that was cut has no counts. Its only sign is a *blank*: a `token_count` with nothing new. A compaction and
+an overflow write one too, and before 0.133 so does the start of a request.
+"""
+
+from datetime import datetime, timedelta
+
+from turnmeter import Caveat, InvocationUsage, Outcome, SessionAccount, TokenUsage
+from turnmeter.kit import Fields, as_time, text
+
+from .files import CodexLog
+
+_ONE_MOMENT = timedelta(milliseconds=100)  # 0.106 writes each blank twice, and a retry waits longer than this
+
+
+class Turn(SessionAccount):
+    def __init__(self, log: CodexLog, start: Fields, time: str, *, is_marked: bool) -> None:
+        super().__init__("codex", session_id=log.session)
+        self.log = log
+        self.began = self.last_time = time
+        self.is_marked = is_marked  # by `task_started`, which rollouts have since 0.104.0
+        self.id = text(start.get("turn_id"))
+        if self.id and self.id.startswith("rollout-"):  # a migration made it up
+            self.id = None
+        self.root_id = text(start.get("root_turn_id"))
+        self.end_id: str | None = None  # a review ends under its root's id
+        self.outcome = Outcome.UNFINISHED
+        self.is_copy = False
+        self.has_context = False
+        self.has_records = False
+        self.is_review = False
+        self.counted_requests = 0
+        self.first_total: int | None = None
+        self.total_after: TokenUsage | None = None  # the thread's, as `exec` prints it
+        self.awaited_subagents: set[str] = set()
+        self.has_subagent_work = False
+        self.is_accounted_for = False  # the next turn's first step has shown what this one hid
+        self._blanks = 0  # since the last request
+        self._last_blank: datetime | None = None
+        self._lost_responses = 0
+        self._blanks_before_last_request = 0
+        self.describe(started_at=as_time(time), project=log.cwd)
+
+    @property
+    def ids(self) -> tuple[str, str]:
+        """A turn with no id is known by the total after its first request, which copies and migrations keep."""
+        return self.log.session, self.id or str(self.first_total or self.began)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.outcome is not Outcome.UNFINISHED
+
+    @property
+    def is_invocation(self) -> bool:
+        """A shell command is a turn too, and so is what Codex imported from another agent."""
+        if self.is_copy or (self.id or "").startswith("external-import-"):
+            return False
+        has_a_sign = self.is_open or self._blanks > 0 or self.has_context or self.is_review
+        return has_a_sign or (self.is_marked and self.outcome is not Outcome.COMPLETED)
+
+    def mark_uncounted_work(self) -> None:
+        self.note_answer()
+        self.note(Caveat.PARTIAL, "tokens")
+
+    def on_blank(self, time: str) -> None:
+        at = as_time(time)
+        is_twin = at and self._last_blank and self._blanks and at - self._last_blank < _ONE_MOMENT
+        if not is_twin or self.has_records:
+            self._blanks += 1
+        self._last_blank = at
+
+    def on_request(self, *, opens_with_a_blank: bool) -> None:
+        self._blanks_before_last_request = max(self._blanks - opens_with_a_blank, 0)
+        self._lost_responses += self._blanks_before_last_request
+        self._blanks = 0
+        self.counted_requests += 1
+
+    def on_overflow(self) -> None:
+        """The request before it was refused."""
+        self._blanks = max(self._blanks - 1, 0)
+
+    def on_compaction(self) -> None:
+        """Codex's estimate of the context comes before the compaction's own request."""
+        if self._blanks_before_last_request and not self._blanks:
+            self._lost_responses -= 1
+            self._blanks_before_last_request = 0
+
+    def record(self) -> InvocationUsage:
+        if not (self.is_marked or self.has_ended) and self.counted_requests and not self._blanks:
+            self.outcome = Outcome.COMPLETED  # old turns have no end line
+        if self._lacks_a_request():
+            self.note(Caveat.PARTIAL, "tokens")
+        if self.outcome is Outcome.FAILED:
+            self.refuse()
+        elif self.outcome is Outcome.COMPLETED:
+            self.note_answer()
+        if self.log.is_subagent:
+            self.begin(self.id, unprompted=True, parent_id=self.root_id)
+        else:
+            self.begin(self.root_id or self.end_id or self.id)
+        self.identify(*self.ids)
+        return self.end(self.outcome)
+
+    def _lacks_a_request(self) -> bool:
+        if self._lost_responses or self._blanks or self.awaited_subagents:
+            return True
+        if self.is_review and not (self.has_subagent_work or self.counted_requests):
+            return True
+        if self.outcome is not Outcome.CANCELLED:
+            return False
+        # Without records, an abort during a tool leaves the last request out until the next total.
+        return not (self.counted_requests and (self.has_records or self.is_accounted_for))

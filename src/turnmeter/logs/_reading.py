@@ -1,0 +1,51 @@
+"""From paths to records, over all the formats."""
+
+from collections.abc import Iterator, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from turnmeter import InvocationUsage, UsageError
+
+from ._format import Counterpart, LogFormat
+from ._formats import FORMATS
+from ._search import Search
+
+
+def existing(path: str | PathLike[str]) -> str:
+    root = Path(path).expanduser()
+    if not root.exists():
+        raise UsageError(f"{root}: no such file or folder")
+    return str(root)
+
+
+def default_folders() -> list[Path]:
+    return [format.home() for format in FORMATS]
+
+
+def read_all(roots: Sequence[str]) -> Iterator[InvocationUsage]:
+    search = Search(FORMATS)
+    for root in roots:
+        search.add(root)
+    for format in FORMATS:
+        if logs := search.logs.pop(format.harness, None):
+            yield from format.read(format.sessions(logs, roots))
+    yield from search.losses
+
+
+def named_after(session_id: str, format: LogFormat[Any], root: str) -> list[Any]:
+    """The logs that have a session's id in their names, or the one file that `root` is."""
+    search = Search([format], lambda name: session_id in name)
+    search.add(root)
+    return search.logs[format.harness]
+
+
+def counterparts(harness: str, session_id: str, root: str) -> list[Counterpart]:
+    """A session's prompts in its log. There are none if the log lacks it, or cannot add to that harness's stream."""
+    format = next((format for format in FORMATS if format.harness == harness), None)
+    if format is None or format.counterparts is None:
+        return []
+    own = [log for log in named_after(session_id, format, root) if log.session == session_id]
+    sessions = format.sessions(own, [log.path for log in own])
+    found = (each for session in sessions for each in format.counterparts(session))
+    return [each for each in found if each.record.session_id == session_id]

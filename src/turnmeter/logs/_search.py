@@ -1,0 +1,134 @@
+"""Finding the logs under some paths, each once, and telling which format each is in."""
+
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from glob import iglob
+from itertools import chain
+from typing import Any, TypeVar
+
+from turnmeter import Caveat, InvocationUsage, Outcome
+
+from ._files import COMPRESSED, Unreadable, head
+from ._format import Log, LogFormat
+
+logger = logging.getLogger("turnmeter")
+
+L = TypeVar("L", bound=Log)
+
+_JSON_LINES = (".jsonl", *(f".jsonl{ending}" for ending in COMPRESSED))
+
+
+class Search:
+    """Gathers `logs` by harness, and a record in `losses` for each file or folder that cannot be read."""
+
+    def __init__(self, formats: Sequence[LogFormat[Any]], wants: Callable[[str], bool] = lambda name: True) -> None:
+        self.logs: defaultdict[str, list[Any]] = defaultdict(list)
+        self.losses: list[InvocationUsage] = []
+        self._formats = formats
+        self._wants = wants
+        self._visited: set[str] = set()  # real paths, since links and overlapping paths lead to one place twice
+        self._folder_patterns = {pattern for format in formats for pattern in format.folders}
+
+    def add(self, path: str) -> None:
+        if os.path.isdir(path):
+            self._add_folder(path, os.path.realpath(path), may_be_a_home=True)
+        else:
+            self._add_file(path, os.path.realpath(path))
+
+    def _add_folder(self, folder: str, real: str, *, may_be_a_home: bool) -> None:
+        if real in self._visited:
+            return
+        self._visited.add(real)
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError as error:
+            self._lose(folder, error.strerror or "")
+            return
+        log_folders = self._log_folders(folder) if may_be_a_home else set()
+        for entry in entries:
+            is_link = entry.is_symlink()
+            target = os.path.realpath(entry.path) if is_link else f"{real}{os.sep}{entry.name}"
+            if entry.name in log_folders:
+                self._add_folder(entry.path, target, may_be_a_home=False)
+            elif os.path.isdir(target) if is_link else entry.is_dir():
+                # The rest of a home holds plug-ins and checkouts, whose JSON Lines are nobody's spend.
+                if not log_folders or self._log_folders(entry.path):
+                    self._add_folder(entry.path, target, may_be_a_home=may_be_a_home)
+            elif self._may_be_a_log(entry.name):
+                self._add_file(entry.path, target, quietly=bool(log_folders))
+            elif is_link and not (may_be_a_home or os.path.exists(target)):
+                self._lose(entry.path, "it links to nothing")
+
+    def _log_folders(self, folder: str) -> set[str]:
+        """The names of the folders that hold logs, if this is a harness's home."""
+        found = (pattern for pattern in self._folder_patterns if any(iglob(pattern, root_dir=folder)))
+        return {pattern.partition("/")[0] for pattern in found}
+
+    def _may_be_a_log(self, name: str) -> bool:
+        return (name.endswith(_JSON_LINES) or self._named_format(name) is not None) and self._wants(name)
+
+    def _named_format(self, name: str) -> LogFormat[Any] | None:
+        return next((format for format in self._formats if format.names.match(name)), None)
+
+    def _add_file(self, path: str, real: str, *, quietly: bool = False) -> None:
+        if real in self._visited:
+            return
+        self._visited.add(real)
+        try:
+            format, log = identify(path, self._formats)
+        except Unreadable as error:
+            self._lose(path, str(error))
+            return
+        if format and log:
+            self.logs[format.harness].append(log)
+        elif not (format or quietly):
+            logger.warning("%r is passed over: it is no harness's log", path)
+
+    def _lose(self, path: str, cause: str) -> None:
+        logger.warning("%r cannot be read: %s", path, cause)
+        name = os.path.basename(path)
+        format = self._named_format(name)
+        self.losses.append(lost(format.harness if format else "unknown", path))
+
+
+def lost(harness: str, path: str) -> InvocationUsage:
+    """The record of a log that cannot be read, which keeps every sum over it from being exact."""
+    name = os.path.basename(path).encode(errors="replace").decode()
+    return InvocationUsage(
+        harness=harness,
+        key=f"{harness}:unread:{name}",
+        outcome=Outcome.UNFINISHED,
+        unprompted=True,
+        tokens_caveat=Caveat.PARTIAL,
+        cost_caveat=Caveat.PARTIAL,
+    )
+
+
+def identify(path: str, formats: Sequence[LogFormat[L]]) -> tuple[LogFormat[L] | None, L | None]:
+    """A file's format, and what its first lines say of it. It raises `Unreadable` for what may be a damaged log."""
+    entries, is_json, is_empty = head(path), False, True
+    for entry in entries:
+        is_empty = False
+        is_json |= entry is not None
+        for format in formats if entry else ():
+            if entry and format.owns(entry):
+                return format, format.identify(path, chain([entry], filter(None, entries)))
+    named = next((format for format in formats if format.names.match(os.path.basename(path))), None)
+    if is_empty:
+        return named, None
+    if not is_json:
+        raise Unreadable("it is not JSON Lines in UTF-8")
+    if named:
+        raise Unreadable(f"it has no line that is known from the logs of {named.harness}")
+    return None, None
+
+
+def logs_beside(paths: Iterable[str], format: LogFormat[L], wants: Callable[[str], bool]) -> Iterator[L]:
+    """The logs under paths that nobody asked for, where a session's other files may be."""
+    search = Search([format], wants)
+    for path in paths:
+        if os.path.exists(path):
+            search.add(path)
+    return iter(search.logs[format.harness])
