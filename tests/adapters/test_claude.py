@@ -202,11 +202,10 @@ def test_plain_results():
         ({SINCE: rows(3, costUSD=None)}, "cost"),
     ],
 )
-def test_a_malformed_figure_is_invalid_and_the_other_stands(fault, figure, caplog):
+def test_a_malformed_figure_is_invalid_and_the_other_is_kept(fault, figure, caplog):
     records = metered("claude", {**result(3, 3), **fault}, resumed=False)
-    assert of_tokens(records) + of_cost(records) == [
-        (None, "invalid") if f == figure else (3, None) for f in ("tokens", "cost")
-    ]
+    expected = {"tokens": [(None, "invalid"), (3, "approximate")], "cost": [(3, None), (None, "invalid")]}
+    assert of_tokens(records) + of_cost(records) == expected[figure]
     assert caplog.messages == [f"claude session None: malformed {figure} left out"]
 
 

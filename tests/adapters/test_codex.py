@@ -291,7 +291,10 @@ def test_a_turn_result_holds_a_saved_baseline_against_last(kind, expected):
 
 def test_two_exec_runs_in_one_pipe_are_not_exact():
     def run(thread, input):
-        end = {"type": "turn.completed", "usage": {"input_tokens": input, "output_tokens": 0}}
+        end = {
+            "type": "turn.completed",
+            "usage": {"input_tokens": input, "output_tokens": 0, "reasoning_output_tokens": 0},
+        }
         return {"type": "thread.started", "thread_id": thread}, {"type": "turn.started"}, end
 
     a, b = run("a", 10), run("b", 30)
@@ -334,7 +337,10 @@ def test_a_turns_times_are_codexs_own():
 
 
 def exec_run(thread, total):
-    completed = {"type": "turn.completed", "usage": {"input_tokens": total, "output_tokens": 0}}
+    completed = {
+        "type": "turn.completed",
+        "usage": {"input_tokens": total, "output_tokens": 0, "reasoning_output_tokens": 0},
+    }
     return [{"type": "thread.started", "thread_id": thread}, {"type": "turn.started"}, completed]
 
 

@@ -11,12 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from simulators import histories, total
 from simulators.acp import Acp, UnknownAgent
+from simulators.by_request import BY_REQUEST
 from simulators.claude import Claude
 from simulators.codex import AppServer, Exec
 
 from turnmeter import InvocationUsage, Meter, MeterState, UsageTotal
 
-each_simulator = pytest.mark.parametrize("simulator", [Claude, AppServer, Exec, Acp])
+each_simulator = pytest.mark.parametrize("simulator", [Claude, AppServer, Exec, Acp, *BY_REQUEST])
 REMOVED = object()
 JUNK = [REMOVED, None, True, False, "junk", "\ud83d", [], [[7]], {}, math.nan, -7, 0, 2**62, 2**63, 10**400, 1e308]
 
@@ -54,7 +55,7 @@ def assert_true_of(record, bill):
             assert min(above) >= 0, record
 
 
-@pytest.mark.parametrize("simulator", [Claude, AppServer, Exec, Acp, UnknownAgent])
+@pytest.mark.parametrize("simulator", [Claude, AppServer, Exec, Acp, UnknownAgent, *BY_REQUEST])
 @given(data=st.data(), with_state=st.booleans(), stated=st.booleans())
 def test_a_figure_is_exact_or_its_caveat_is_true(simulator, data, with_state, stated):
     history = data.draw(histories(simulator, faults=True))
@@ -86,7 +87,8 @@ def test_after_a_late_start_a_figure_is_exact_or_its_caveat_is_true(simulator, d
     meter = Meter(simulator.HARNESS)
     for sent in process.sent[data.draw(st.integers(0, len(process.sent))) :]:
         record = meter.feed(sent.message)
-        if record and sent.bill:
+        # A Codex subagent whose start was missed has no known root, so its own record has the root's share too.
+        if record and sent.bill and (record.unprompted or record.session_id in (None, sent.session)):
             assert_true_of(record, sent.bill)
 
 
@@ -100,7 +102,7 @@ def test_with_no_fault_the_records_sum_to_the_bill(simulator, data):
         assert (got.cost, got.cost_exact) == (round(math.fsum(bill.cost for bill in bills), 10), True)
 
 
-@pytest.mark.parametrize("simulator", [Claude, AppServer, Acp])
+@pytest.mark.parametrize("simulator", [Claude, AppServer, Acp, *(each for each in BY_REQUEST if each.INTERLEAVES)])
 @given(data=st.data())
 def test_a_session_does_not_depend_on_its_neighbours(simulator, data):
     history = data.draw(histories(simulator, faults=True))

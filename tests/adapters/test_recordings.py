@@ -16,7 +16,8 @@ FIRST_OF_EACH_HARNESS = {recording.harness: name for name, recording in reversed
 @pytest.mark.parametrize(("name", "view"), [(name, view) for name, r in RECORDINGS.items() for view in r.views])
 def test_no_figure_is_silently_wrong(name, view, caplog):
     assert [verdict for verdict in RECORDINGS[name].verdicts(view) if verdict.startswith("wrong")] == []
-    assert caplog.messages == []
+    has_malformed_counts = name.startswith(("pi/reasoning", "opencode/reasoning"))
+    assert [line for line in caplog.messages if not (has_malformed_counts and "malformed tokens" in line)] == []
 
 
 def test_few_exact_figures_carry_a_caveat():

@@ -253,3 +253,87 @@ def test_a_qwen_prompt_that_lost_its_result_keeps_its_responses():
     records = metered("qwen", init, answer, init, answer, result, resumed=False)
     assert of_tokens(records) == [(5, "partial"), (10, "shared")]
     assert (records[1].invocation_id, records[1].duration) == ("u", 1.5)
+
+
+def qwen(kind, **more):
+    return {"type": kind, "session_id": "s", **more}
+
+
+def qwen_usage(input, **more):
+    return {"input_tokens": input, "output_tokens": 0, "cache_read_input_tokens": 0, "total_tokens": input, **more}
+
+
+def qwen_prompt(own, total, *between):
+    answer = qwen("assistant", message={"usage": own})
+    return qwen("system", subtype="init"), answer, *between, qwen("result", usage=total, num_turns=1)
+
+
+FAILED_SUBAGENT = qwen("result", is_error=True, num_turns=0, usage={"input_tokens": 0, "output_tokens": 0})
+
+
+def test_a_failed_qwen_subagents_result_ends_nothing_unless_the_input_ends_there():
+    first, second = (
+        qwen_prompt(qwen_usage(50), qwen_usage(50)),
+        qwen_prompt(qwen_usage(5), qwen_usage(55), FAILED_SUBAGENT),
+    )
+    assert of_tokens(metered("qwen", *first, *second, resumed=False)) == [(50, None), (5, None)]
+    last = metered("qwen", *first, *second[:-1], resumed=False)[-1]
+    assert (last.outcome, last.tokens.input, last.tokens_caveat) == ("failed", 5, "partial")
+    assert metered("qwen", FAILED_SUBAGENT) == []
+
+
+@pytest.mark.parametrize(("total", "first"), [(None, (0, None)), (57, (7, "approximate"))])
+def test_a_qwen_total_that_is_off_once_spoils_no_later_step(total, first):
+    odd, later = qwen_usage(50, total_tokens=total), qwen_usage(55, total_tokens=(total or 0) + 5)
+    records = metered("qwen", *qwen_prompt(odd, odd), *qwen_prompt(qwen_usage(5), later), resumed=False)
+    assert [(record.tokens.output, record.tokens_caveat) for record in records] == [first, (0, None)]
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        (pi("assistant", stopReason="error", errorMessage="OpenAI API error (429): slow down"), (2, None)),
+        (pi("assistant", stopReason="error", errorMessage="Timed out: 500 ms"), (2, "partial")),
+        (pi("toolResult", toolName="subagent"), (2, "partial")),
+        (pi("custom"), (2, None)),
+    ],
+)
+def test_what_else_a_pi_prompt_may_hold(message, expected):
+    assert of_tokens(metered("pi", PI_START, pi("user"), pi("assistant", 2, stopReason="stop"), message, PI_END)) == [
+        expected
+    ]
+
+
+def test_a_pi_note_is_a_prompt_only_if_it_starts_the_agent_and_a_router_names_who_answered():
+    answer = pi("assistant", 2, model="openrouter/auto", responseModel="m")
+    [record] = metered(
+        "pi", pi("custom", timestamp=5), PI_START, pi("custom"), answer, PI_END, pi("custom", timestamp=9)
+    )
+    assert (record.tokens_caveat, record.models[0].model) == (None, "m")
+
+
+def test_a_pi_with_no_agent_settled_has_a_record_for_each_prompt():
+    records = RECORDINGS["pi/tour-v0.52.12"].records()
+    assert len(records) == len(RECORDINGS["pi/tour-v0.52.12"].invocations)
+    assert (records[-1].outcome, records[-1].tokens_caveat, records[-1].cost_caveat) == (
+        "completed",
+        *["approximate"] * 2,
+    )
+
+
+@pytest.mark.parametrize(
+    "name", ["claude/brisk-v2.0.77", "codex/app-subagents-v0.98.0", "copilot/tour-v1.0.24", "opencode/tour-v1.2.27"]
+)
+def test_below_an_adapters_table_no_figure_is_exact(name):
+    assert {record.tokens_caveat for record in RECORDINGS[name].records() if record.tokens} == {"approximate"}
+
+
+def test_opencode_2_has_no_total_and_another_name_for_its_subagent():
+    counts = {"input": 5, "output": 2, "reasoning": 1, "cache": {"read": 0, "write": 0}}
+    start, end = {"id": "a", "type": "step-start"}, {"id": "b", "type": "step-finish", "tokens": counts}
+    run = [
+        {"type": kind, "sessionID": "s", "part": part} for kind, part in (("step_start", start), ("step_finish", end))
+    ]
+    assert [(r.tokens.output, r.tokens_caveat) for r in metered("opencode", *run)] == [(3, None)]
+    tool = {"type": "tool_use", "sessionID": "s", "part": {"partID": "c", "tool": "subagent"}}
+    assert of_tokens(metered("opencode", run[0], tool, run[1])) == [(5, "partial")]

@@ -88,7 +88,7 @@ def test_another_convention_is_refused(case, name):
         ("gemini", {"promptTokenCount": 5, "totalTokenCount": 9}, "totalTokenCount=9 is not the sum"),
         ("bedrock", {"inputTokens": 5, "outputTokens": 1, "totalTokens": 9}, "totalTokens=9 is not the sum"),
         ("langchain", {"input_tokens": 5, "output_tokens": 1, "total_tokens": 9}, "total_tokens=9 is not the sum"),
-        ("opencode", {**ALL["opencode"][1], "total": 22}, "total=22 is not the sum"),
+        ("opencode", {**ALL["opencode"][1], "total": 23}, "total=23 is not the sum"),
         ("pi", {**ALL["pi"][1], "totalTokens": 10}, "totalTokens=10 is not the sum"),
         ("gemini-cli", {**ALL["gemini-cli json"][1], "total": 99}, "total=99 is not the sum"),
         ("copilot", ALL["acp"][1], "belongs to the usage of another"),

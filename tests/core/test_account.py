@@ -466,7 +466,7 @@ def test_a_subagents_record_is_absorbed_with_its_rows_requests_and_caveats(accou
     account.add(tokens(5, 0), cost=4)
     account.absorb(InvocationUsage(harness="mine", tokens_caveat="invalid", cost_caveat="counter_reset"))
     assert of_tokens([account.pending()]) == [(5, "partial")]
-    assert of_cost([account.end()]) == [(4, "partial")]
+    assert of_cost([account.end()]) == [(4, "approximate")]
 
 
 def test_times_and_tier(account):
@@ -565,3 +565,21 @@ def test_costs_by_model_go_on_from_a_saved_baseline(account):
 def test_a_subagents_caveat_passes_to_its_parent(account):
     account.absorb(InvocationUsage(harness="mine", tokens=tokens(1, 0), tokens_caveat="shared"))
     assert of_tokens([account.end()]) == [(1, "shared")]
+
+
+def test_a_total_that_dips_once_does_not_charge_the_next_step_the_whole_session():
+    account, records = SessionAccount("mine"), []
+    for total in (50, 0, 55, 60):
+        account.observe_tokens(tokens(total, 0))
+        account.observe_cost(total)
+        records.append(account.end())
+    assert of_tokens(records) == of_cost(records) == [(50, None), (None, "counter_reset"), (55, "shared"), (5, None)]
+
+
+def test_a_cost_beside_refused_counts_is_approximate_also_in_a_parent():
+    child, parent = SessionAccount("mine"), SessionAccount("mine")
+    child.note("invalid", "tokens")
+    child.add(None, cost=2)
+    parent.add(tokens(1, 0), cost=1)
+    parent.absorb(record := child.end())
+    assert of_cost([record, parent.end()]) == [(2, "approximate"), (3, "approximate")]

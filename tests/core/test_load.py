@@ -9,9 +9,10 @@ from itertools import count
 import pytest
 from big_logs import SOURCES, write_logs
 from corpus import LOGS, RECORDINGS
+from simulators.renderers import OpenCode
 from traffic import INTERLEAVING, SECRET, TRAFFIC, WITH_COST, play
 
-from turnmeter import InvocationUsage, Meter, MeterState, UsageTotal
+from turnmeter import CacheUsage, InvocationUsage, Meter, MeterState, TokenUsage, UsageTotal
 
 each_harness = pytest.mark.parametrize("harness", TRAFFIC)
 
@@ -182,3 +183,17 @@ def test_large_logs_are_read_in_little_memory(harness, tmp_path, size):
         shutil.rmtree(home)
     assert records == sessions * len(LOGS[SOURCES[harness]].invocations)
     assert kilobytes < 200_000
+
+
+def test_memory_is_flat_over_opencodes_child_sessions():
+    meter, parent = Meter("opencode"), OpenCode("s")
+    one_token = parent.billable(TokenUsage(input=1, output=0, cache=CacheUsage()))
+    for n in range(4000):
+        if n == 2000:
+            before = blocks()
+        child = OpenCode(f"c{n}")
+        work = [child.event("session.created", info={"parentID": "s"}), *child.start(), *child.request(one_token, 0.01)]
+        for message in (*parent.start(), *parent.request(one_token, 0.01), *work, *child.end(), *parent.end()):
+            meter.feed(message)
+    assert blocks() - before < 1000
+    assert (meter.total.invocations, meter.total.tokens.input, meter.total.tokens_exact) == (4000, 8000, True)

@@ -293,3 +293,25 @@ def test_end_takes_the_session_that_is_named():
     for session in "a", "b":
         meter.feed(init(session))
     assert meter.end("failed", session_id="a").session_id == "a"
+
+
+@pytest.mark.parametrize("prefix", ["Syncing... ", "2026-01-01T00:00:00Z ", "\x1b[2K[3/9] "])
+def test_a_message_with_text_in_front_of_it_is_read(prefix):
+    lines = RECORDINGS["claude/subagent"].lines()
+    assert metered("claude", *(prefix + line for line in lines)) == metered("claude", *lines)
+
+
+@pytest.mark.parametrize(
+    "line", ['warn: {"type": "result", "usa', 'x": 1, "y": {"type": "result"}', 'a {"b": 1} {"c": 2}']
+)
+def test_a_part_of_a_message_among_other_text_is_a_gap(line):
+    meter = Meter("claude", resumed=False)
+    assert [*meter.read([*RECORDINGS["claude/plain"].lines(), line])]
+    assert not meter.total.tokens_exact
+
+
+@pytest.mark.parametrize("line", ["no JSON", '{"unheard_of": 1}', '{"type":"user"}', '{"type":"conversation_reset"}'])
+def test_input_that_gave_no_record_is_no_exact_total(line):
+    meter = Meter("claude")
+    assert (meter.close(), meter.total.tokens_exact) == ([], True)
+    assert ([*meter.read([line])], meter.total.tokens_exact, meter.total.cost_exact) == ([], False, False)

@@ -22,6 +22,9 @@ def files_of(name):
     return [RECORDINGS[name].folder / stream["file"] for stream in RECORDINGS[name].streams]
 
 
+RESUMED_UNDER_A_NEW_ID = {"codex/exec-fork", "claude/resume-once-v1.0.60"}  # so `--fresh` is not true of them all
+
+
 @pytest.fixture
 def run(capsys, tmp_path):
     """Runs the command. Bytes among the arguments stand for a file that holds them."""
@@ -42,7 +45,7 @@ def records_in(out):
 
 
 # A fork of `exec` has a new id, so it cannot share a flag with its source.
-@pytest.mark.parametrize("name", sorted(RECORDINGS.keys() - {"codex/exec-fork"}))
+@pytest.mark.parametrize("name", sorted(RECORDINGS.keys() - RESUMED_UNDER_A_NEW_ID))
 def test_it_knows_the_harness_and_prints_the_librarys_records(run, name):
     start = "--resumed" if RECORDINGS[name].streams[0]["resumed"] else "--fresh"
     status, out, err = run("--json", start, *files_of(name))

@@ -10,6 +10,9 @@ A **witness** is what other messages showed of a step in tokens. What it does de
 | smaller, or none        | none: the baseline is refuted        | `partial`, or none        |
 | larger, with no excuse  | none: the baseline is refuted        | `shared`                  |
 | larger, with other work | `approximate`                        | as good as its baseline   |
+
+A total that falls with no warning may be a bad one, and not a reset. If the next is back above the one before the
+fall, its step may be the whole session, so it is `shared` unless a witness proves it.
 """
 
 from collections.abc import Iterable, Mapping
@@ -46,18 +49,22 @@ class RunningTotals:
         self.cost = CumulativeCostTracker()
         self.cost_by_model: Costs | None = {}
         self.trust: dict[Figure, Trust] = dict.fromkeys(FIGURES, Trust.SURE)
+        self._tokens_before_fall: ByModel | None = None
+        self._cost_before_fall: float | None = None
 
     # Between processes
 
     def start_at_zero(self, trust: Trust) -> None:
         self.rebase_tokens({})
         self.rebase_cost(0.0, {})
+        self._tokens_before_fall = self._cost_before_fall = None
         self.trust = dict.fromkeys(FIGURES, trust)
 
     def restart(self, baseline: Baseline, trust: Trust) -> None:
         self.tokens = baseline.tokens
         self.cost.reset(baseline.cost)
         self.cost_by_model = baseline.cost_by_model
+        self._tokens_before_fall = self._cost_before_fall = None
         self.trust = dict.fromkeys(FIGURES, trust)
 
     def load(self, saved: Baseline) -> None:
@@ -85,7 +92,7 @@ class RunningTotals:
 
     def token_step(self, totals: ByModel) -> tuple[ByModel | None, Caveat | None]:
         """The step from the baseline, if there is one, and its caveat. The baseline stays where it is."""
-        steps = token_steps(self.tokens, totals)
+        steps = self._steps_to(totals)
         if steps is None:
             return None, self._why_no_step("tokens", had_baseline=self.tokens is not None)
         return steps, self._caveat_of(steps)
@@ -94,7 +101,7 @@ class RunningTotals:
         self, totals: ByModel, witness: TokenUsage, *, saw_all: bool, fallbacks: Iterable[Baseline]
     ) -> tuple[ByModel | None, Caveat | None]:
         """`token_step`, by the table above. Where there is no step, the witness must stand in for it."""
-        steps = token_steps(self.tokens, totals)
+        steps = self._steps_to(totals)
         proven = steps if proves(witness, self.tokens, steps) else self._fall_back(totals, witness, fallbacks)
         if proven is not None:
             self.trust = dict.fromkeys(FIGURES, Trust.SURE)
@@ -124,6 +131,13 @@ class RunningTotals:
         self.tokens = None
         self.distrust(["tokens"], Trust.STALE)
 
+    def _steps_to(self, totals: ByModel) -> ByModel | None:
+        steps = token_steps(self.tokens, totals)
+        if self._tokens_before_fall and token_steps(self._tokens_before_fall, totals) is not None:
+            self.distrust(["tokens"], Trust.STALE)
+        self._tokens_before_fall = self.tokens if steps is None else None
+        return steps
+
     def _fall_back(self, totals: ByModel, witness: TokenUsage, fallbacks: Iterable[Baseline]) -> ByModel | None:
         for candidate in fallbacks:
             steps = token_steps(candidate.tokens, totals)
@@ -141,10 +155,13 @@ class RunningTotals:
 
     def cost_step(self, total: float) -> tuple[float | None, Caveat | None]:
         """The step from the baseline, if there is one, and its caveat. Follow it with `rebase_cost`."""
-        had_baseline = self.cost.baseline is not None
+        before = self.cost.baseline
         step = self.cost.observe(total)
+        if self._cost_before_fall is not None and total >= self._cost_before_fall:
+            self.distrust(["cost"], Trust.STALE)
+        self._cost_before_fall = before if step is None else None
         if step is None:
-            return None, self._why_no_step("cost", had_baseline=had_baseline)
+            return None, self._why_no_step("cost", had_baseline=before is not None)
         return step, _CAVEAT_OF_A_STEP.get(self.trust["cost"]) if step else None
 
     def split(self, step: float, by_model: Costs | None) -> Costs:

@@ -10,6 +10,7 @@ from pydantic_core import from_json
 
 _OPENS_DOCUMENT = re.compile(r"\s*(\[|\{|\[\s*\{)\s*")
 _STARTS_AS_JSON = re.compile(r'(\[\s*)?\{\s*("|$)')
+_OPENS_MESSAGE = re.compile(r'(\[\s*)?\{\s*"[^"]*"\s*:')
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
 _LARGEST_DOCUMENT = 64 * 2**20  # beyond it, one is taken to have been cut off
 _BYTE_ORDER_MARK = "\N{BYTE ORDER MARK}"
@@ -32,7 +33,7 @@ def parse(line: str | bytes) -> Any:
 
 
 def _parse_leniently(line: str) -> Any:
-    """A line's JSON, also after a byte-order mark or in a server-sent event. A log line is `None`."""
+    """A line's JSON, also after a byte-order mark or other text. A line with none, such as a log's, is `None`."""
     line = line.lstrip(_BYTE_ORDER_MARK).removeprefix("data:").strip()
     try:
         return json.loads(line)
@@ -40,7 +41,17 @@ def _parse_leniently(line: str) -> Any:
         lost_its_start = '":' in line and line.count("}") > line.count("{")
         if lost_its_start or _STARTS_AS_JSON.match(line):
             raise BrokenMessage from None
+    # With `2>&1`, standard error that has no line end lands in front of a message. So does a collector's timestamp.
+    start = _OPENS_MESSAGE.search(line)
+    if start is None:
         return None
+    try:
+        message, end = json.JSONDecoder().raw_decode(line, start.start())
+    except (ValueError, RecursionError):
+        raise BrokenMessage from None
+    if '":' in line[: start.start()] or '":' in line[end:]:
+        raise BrokenMessage
+    return message
 
 
 def messages_in(source: str | bytes | bytearray | Iterable[object]) -> Iterator[object]:

@@ -115,6 +115,12 @@ def version_numbers(version: str | None) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d{1,9}", version or "")[:3]))
 
 
+def is_older(version: object, than: tuple[int, ...]) -> bool:
+    """Whether a version is known to be below `than`. One that is missing or `0.0.0` is taken for the newest."""
+    numbers = version_numbers(text(version))
+    return any(numbers) and numbers < than
+
+
 def read_counts(raw: Fields, names: tuple[str, ...], required: int = 0) -> list[Any]:
     """The token counts under `names`. Those after the first `required` may be null or left out, and are then `None`."""
     counts: list[Any] = []

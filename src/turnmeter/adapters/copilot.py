@@ -1,8 +1,14 @@
-"""GitHub Copilot CLI: session events from the wire or the Python SDK, and `--output-format json`. Observed in 1.0.102.
+"""GitHub Copilot CLI: session events from the wire or the Python SDK, and `--output-format json`. Seen to 1.0.102.
 
 A prompt runs from a `user.message` to `session.idle`, and each request is an `assistant.usage`. Subagents' events
 have an `agentId`. Compaction and side requests have no `assistant.usage`, and are read from events of their own.
 Copilot's `cost` is a premium-request multiplier and its credits are not dollars, so records have no cost.
+
+| Version   | Difference                                                                            |
+|-----------|---------------------------------------------------------------------------------------|
+| to 1.0.24 | below the table: cache writes stay in the input, and only `session.start` shows that  |
+| 1.0.60    | a dropped request fails with status 503, as a refusal does, and says `connection_error` |
+| 1.0.83    | it calls itself 0.0.0, and `model.model_call_success` has the provider's own usage    |
 """
 
 import re
@@ -21,9 +27,11 @@ from turnmeter.kit import (
     as_time,
     camel,
     convention,
+    dig,
     fields,
     four_counts,
     inclusive_tokens,
+    is_older,
     read_counts,
     readable,
     text,
@@ -33,9 +41,11 @@ __all__: list[str] = []
 
 _SNAKE = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
 _CAMEL = tuple(map(camel, _SNAKE))
-_usage_fields = convention(*_SNAKE)
+_usage_fields = convention(*_SNAKE, *_CAMEL)
+_OLDEST_EXACT = (1, 0, 60)
 _EVENTS = frozenset(
     {
+        "session.start",
         "user.message",
         "assistant.usage",
         "assistant.idle",
@@ -78,6 +88,8 @@ class CopilotReader(RequestReader):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._event_id: str | None = None  # of the event that is being read
+        self._is_too_old = False
+        self._calls: Recent[str | None, tuple[str | None, TokenUsage | None]] = Recent()  # whose, and as counted
         self._resting: Recent[str | None, bool] = Recent()  # whether the main agent only waits for subagents
         self._launchers: Recent[str, str | None] = Recent()  # the invocation that started each subagent
         self._side_requests: Recent[tuple[str | None, tuple[int, ...]]] = Recent()  # the session and counts of each
@@ -107,6 +119,9 @@ class CopilotReader(RequestReader):
         kind, event_id = text(event.get("type")), text(event.get("id"))
         if kind not in _EVENTS or (event_id and self.is_repeat(event_id)):
             return None
+        if kind == "session.start":
+            self._is_too_old = is_older(dig(event, "data").get("copilotVersion"), _OLDEST_EXACT)
+            return None
         self._event_id = event_id
         if kind.startswith(("session.compaction", "model.model_call")):
             return self._on_side_work(session_id, kind, event)
@@ -120,6 +135,8 @@ class CopilotReader(RequestReader):
         account = super().new_account(session_id)
         account.identify(self._event_id)
         self._event_id = None
+        if self._is_too_old:
+            account.note(Caveat.APPROXIMATE, "tokens")
         return account
 
     def _on_main_agent(self, session_id: str | None, kind: str, event: Fields) -> InvocationUsage | None:
@@ -154,10 +171,24 @@ class CopilotReader(RequestReader):
     def _on_call(self, key: str | None, kind: str, data: Fields) -> None:
         if kind == "model.call_start":
             self.on_request_start(key)
-        elif kind == "model.call_failure" and data.get("statusCode"):  # with none, it was dropped and billed
+        elif kind == "model.call_failure" and _is_refusal(data):
             self.on_refusal(key)
+        elif kind == "model.call_failure":  # it was dropped, and billed
+            self.on_uncounted_work(key)
         elif kind == "assistant.usage":
-            self.on_request(key, self.on_work(key).read_tokens(normalize, data), model=text(data.get("model")))
+            tokens = self.on_work(key).read_tokens(normalize, data)
+            self.on_request(key, tokens, model=text(data.get("model")))
+            self._calls.put(text(data.get("apiCallId")), (key, tokens))
+
+    def _check_against_provider(self, success: Fields) -> None:
+        """`assistant.usage` misreads some providers' dialects, such as reasoning that is outside the output."""
+        call = text(dig(success, "modelCall").get("api_id"))
+        key, counted = self._calls.pop(call, (None, None)) if call else (None, None)
+        if counted is None or not success.get("responseUsage") or not self.is_open(key):
+            return
+        said = readable(openai.normalize, success["responseUsage"])
+        if said is None or four_counts(said) != four_counts(counted):
+            self.account(key).note(Caveat.APPROXIMATE, "tokens")
 
     def _on_subagent(self, session_id: str | None, key: str, kind: str, data: Fields) -> InvocationUsage | None:
         if kind in ("subagent.completed", "subagent.failed"):
@@ -198,7 +229,7 @@ class CopilotReader(RequestReader):
         elif kind == "session.compaction_complete":
             return self._on_compaction_end(session_id, key, data)
         elif event.get("ephemeral") or event.get("agentId"):  # these repeat an `assistant.usage`
-            return None
+            self._check_against_provider(data)
         elif self.is_open(key):  # the compaction's end repeats a success, and leaves a failure out
             if kind == "model.model_call_failure" and not fields(data.get("modelCall")).get("status"):
                 self.on_uncounted_work(key)
@@ -225,6 +256,10 @@ class CopilotReader(RequestReader):
             self._side_requests.put((session_id, four_counts(tokens)), None)
         self.on_request(key, tokens, model=text(fields(data.get("modelCall")).get("model")))
         return self.on_end(key)
+
+
+def _is_refusal(failure: Fields) -> bool:
+    return bool(failure.get("statusCode")) and "connection_error" not in (text(failure.get("errorMessage")) or "")
 
 
 ADAPTER = Adapter("copilot", normalize, CopilotReader)

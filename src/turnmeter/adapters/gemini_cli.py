@@ -1,7 +1,12 @@
-"""Gemini CLI with `-p`: `--output-format stream-json` and `json`. Observed in 0.72.0.
+"""Gemini CLI with `-p`: `--output-format stream-json` and `json`. Observed from 0.17.1 to 0.72.0.
 
 One process is one prompt. Its usage comes once, at the end, as `stats` by model, which start at zero even after
 `--resume` and include the router, subagents and compression. There is no cost.
+
+| Version   | Difference                                                                 |
+|-----------|----------------------------------------------------------------------------|
+| to 0.17.1 | below the table: `stream-json` has no `cached`, and `json` no `session_id` |
+| 0.28.2    | `stream-json` has no `models`, so its tokens have no name                  |
 """
 
 import re
@@ -56,9 +61,10 @@ class GeminiCliReader(RequestReader):
         kind, at = text(message.get("type")), as_time(message.get("timestamp"))
         if kind is None and _is_document(message):
             return self._on_document(message)
-        if kind not in ("init", "tool_use", "result") or (
-            at and self.is_repeat((kind, at, text(message.get("tool_id"))))
-        ):
+        if kind not in ("init", "tool_use", "result"):
+            return None
+        session = text(message.get("session_id")) or self._session
+        if at and self.is_repeat((session, kind, at, text(message.get("tool_id")))):
             return None
         if kind == "init":
             record = self.on_end(self._session, Outcome.UNFINISHED) if self.is_open(self._session) else None
@@ -77,6 +83,9 @@ class GeminiCliReader(RequestReader):
 
     def _on_result(self, account: SessionAccount, result: Fields) -> InvocationUsage | None:
         stats, error = fields(result.get("stats")), fields(result.get("error"))
+        if "input_tokens" in stats and "cached" not in stats and "models" not in stats:
+            stats = {**stats, "cached": 0}
+            account.note(Caveat.APPROXIMATE, "tokens")
         for model, row in (fields(stats.get("models")) or {"": stats}).items():
             tokens = self._count(account, model, row or None)
             if tokens and tokens.reasoning is None:
@@ -98,6 +107,8 @@ class GeminiCliReader(RequestReader):
         self.on_start(key)
         account = self.account(key)
         account.note_answer()
+        if key is None:
+            account.note(Caveat.APPROXIMATE, "tokens")
         for model, row in models.items():
             self._count(account, model, fields(row).get("tokens"))
             errors = fields(fields(fields(row).get("api")).get("errorsByType"))
@@ -112,9 +123,10 @@ class GeminiCliReader(RequestReader):
 
 
 def _is_document(message: Fields) -> bool:
-    return "session_id" in message and (
-        "models" in fields(message.get("stats")) or "type" in fields(message.get("error"))
-    )
+    has_stats = "models" in fields(message.get("stats"))
+    if "session_id" in message:
+        return has_stats or "type" in fields(message.get("error"))
+    return has_stats and "response" in message
 
 
 def _outcome(error: Fields, *, failed: bool) -> Outcome:

@@ -1,10 +1,18 @@
-"""Qwen Code with `--output-format stream-json`, which imitates Claude Code's stream. Observed in 0.24.4.
+"""Qwen Code with `--output-format stream-json` or `json`, which imitate Claude Code's. Observed from 0.5.2 to 0.24.4.
 
 A prompt runs from `init` to `result`, whose `usage` is the session's running total and goes on after `--resume`. It
 includes subagents and memory extraction, which no `assistant` message counts, so those messages are only a witness.
+
+| Version      | Difference                                                          |
+|--------------|---------------------------------------------------------------------|
+| before 0.5   | below the table                                                     |
+| to 0.15.10   | an interrupted prompt has no `result`                               |
+| to 0.21.10   | an API error is a `success`, and a dropped response has no `retry`  |
 """
 
 import re
+from dataclasses import dataclass, field
+from typing import Any
 
 from typing_extensions import override
 
@@ -13,9 +21,11 @@ from turnmeter.kit import (
     Fields,
     as_seconds,
     convention,
+    dig,
     fields,
     four_counts,
     inclusive_tokens,
+    is_older,
     read_counts,
     readable,
     sum_tokens,
@@ -24,64 +34,130 @@ from turnmeter.kit import (
 
 __all__: list[str] = []
 
+_OLDEST_EXACT = (0, 5)
+_NAMES = ("input_tokens", "output_tokens", "cache_read_input_tokens", "total_tokens")
 _usage_fields = convention("cache_read_input_tokens")
+_API_ERROR = re.compile(r"\[API Error: (?P<status>.{0,60}?\b[45]\d\d\b)?")
 
 
 def normalize(usage: object) -> TokenUsage:
     """Input includes cache reads, and cache writes too, which are not reported."""
-    names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "total_tokens")
-    input, output, read, total = read_counts(_usage_fields(usage), names, 2)
-    if (input or output) and total != input + output:
+    tokens, total = _read(usage), fields(usage).get("total_tokens")
+    if tokens.total and total != tokens.total:
         raise UsageError(f"total_tokens={total} is not the sum of input_tokens and output_tokens")
-    return inclusive_tokens(input, output, read)
+    return tokens
+
+
+def _read(usage: object) -> TokenUsage:
+    """`total_tokens` sums the providers' own, so it stays short for good after a response that had none."""
+    input, output, read, _ = read_counts(_usage_fields(usage), _NAMES, 2)
+    return inclusive_tokens(input, output + _excess(usage), read)
+
+
+def _excess(usage: object) -> int:
+    """What only the total has: thoughts on Gemini's API, which are output, or a tool-use prompt, which is input."""
+    input, output, _, total = read_counts(fields(usage), _NAMES, 2)
+    return int(max((total or 0) - input - output, 0))
+
+
+@dataclass(slots=True)
+class _Prompt:
+    responses: list[TokenUsage] = field(default_factory=list)
+    models: set[str] = field(default_factory=set)
+    has_messages: bool = False
+    ends_with_zeros: bool = False
+    may_have_failed: bool = False
 
 
 class Session(SessionAccount):
     def __init__(self, harness: str, session_id: str | None) -> None:
         super().__init__(harness, session_id=session_id)
-        self._responses: list[TokenUsage] = []
-        self._models: set[str] = set()
+        self.prompt = _Prompt()
+        self._excess = 0  # in the last running total
 
-    def on_init(self) -> InvocationUsage | None:
-        record = self.close() if self._responses else None
+    def on_init(self, message: Fields) -> InvocationUsage | None:
+        record = self.close() if self.prompt.has_messages else None
         self.begin()
+        if is_older(message.get("qwen_code_version"), _OLDEST_EXACT):
+            self.note(Caveat.APPROXIMATE, "tokens")
         return record
 
     def on_assistant(self, message: Fields) -> None:
         """A request's usage is on its last message. Its earlier ones, and a subagent's, have zeros."""
-        response = fields(message.get("message"))
-        tokens, model = readable(normalize, response.get("usage")), text(response.get("model"))
-        self.note_answer()
-        self.identify(text(message.get("uuid")))
-        if tokens and tokens.total:
+        response, prompt = fields(message.get("message")), self.prompt
+        tokens, model = readable(_read, response.get("usage")), text(response.get("model"))
+        self._go_on(message)
+        has_zeros = not (tokens and tokens.total)
+        if tokens and not has_zeros:
             self.add(tokens, model=model)
-            self._responses.append(tokens)
-            self._models.add(model or "")
+            prompt.responses.append(tokens)
+            prompt.models.add(model or "")
+            if _excess(response["usage"]):
+                self.note(Caveat.APPROXIMATE, "tokens")
+        if not message.get("parent_tool_use_id"):
+            prompt.ends_with_zeros = has_zeros
+            if has_zeros and response.get("stop_reason"):  # the provider sent no usage
+                self.note(Caveat.PARTIAL, "tokens")
+
+    def on_retry(self, message: Fields) -> None:
+        self._go_on(message)
+        if dig(message, "data").get("preserveText") is True:  # it was dropped. One that was rejected is counted
+            self.note(Caveat.PARTIAL, "tokens")
 
     def on_result(self, message: Fields) -> InvocationUsage:
+        self._go_on(message)
         self.begin(text(message.get("uuid")))
-        self.identify(text(message.get("uuid")))
         self.describe(duration=as_seconds(message.get("duration_ms")))
-        witness = sum_tokens(self._responses)
-        step = self.observe_tokens(self.read_tokens(normalize, message.get("usage")), seen=witness)
-        counted = self.counted_by_model.get("")
-        if counted and len(self._models) == 1 and four_counts(counted) == four_counts(witness):
-            self.name_model(*self._models)
-        else:
-            self.keep_unnamed()  # it holds other work, on models that nothing names
-        if step is None:
+        self._count_step(message.get("usage"))
+        said = text(dig(message, "error").get("message")) or text(message.get("result")) or ""
+        error = _API_ERROR.search(said) if self.prompt.ends_with_zeros or message.get("is_error") else None
+        is_cancelled = message.get("is_error") is True and said.startswith("Operation cancelled")
+        is_refused = error is not None and error["status"] is not None
+        is_local_command = message.get("num_turns") == 0
+        lacks_last_response = bool(error or self.prompt.ends_with_zeros) and not (is_refused or is_local_command)
+        if is_cancelled or lacks_last_response:
             self.note(Caveat.PARTIAL, "tokens")
-        return self.end(Outcome.FAILED if message.get("is_error") is True else Outcome.COMPLETED)
+        if is_cancelled:
+            return self.end(Outcome.CANCELLED)
+        return self.end(Outcome.FAILED if error or message.get("is_error") is True else Outcome.COMPLETED)
+
+    @override
+    def close(self) -> InvocationUsage | None:
+        if self.is_open and self.prompt.may_have_failed:
+            return self.end(Outcome.FAILED, cut_short=True)
+        return super().close()
 
     @override
     def end(self, outcome: Outcome | str = "completed", *, cut_short: bool = False) -> InvocationUsage:
-        self._responses = []
-        self._models = set()
+        self.prompt = _Prompt()
         return super().end(outcome, cut_short=cut_short)
+
+    def _go_on(self, message: Fields) -> None:
+        self.is_open = self.prompt.has_messages = True
+        self.prompt.may_have_failed = False
+        self.identify(text(message.get("uuid")))
+
+    def _count_step(self, usage: object) -> None:
+        total, witness = self.read_tokens(_read, usage), sum_tokens(self.prompt.responses)
+        if self.observe_tokens(total, seen=witness) is None:
+            self.note(Caveat.PARTIAL, "tokens")
+        counted = self.counted_by_model.get("")
+        is_all_shown = counted is not None and four_counts(counted) == four_counts(witness)
+        if is_all_shown and len(self.prompt.models) == 1:
+            self.name_model(*self.prompt.models)
+        else:
+            self.keep_unnamed()  # it holds other work, on models that nothing names
+        before, self._excess = self._excess, _excess(usage) if total else 0
+        if self._excess != before and not is_all_shown:
+            self.note(Caveat.APPROXIMATE, "tokens")
 
 
 class QwenReader(Reader[Session]):
     noise = re.compile(r'\{"type": ?+"(?:stream_event|user)"')
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._last_started: str | None = None
 
     @staticmethod
     @override
@@ -96,16 +172,44 @@ class QwenReader(Reader[Session]):
 
     @override
     def read(self, message: Fields, session_id: str | None) -> InvocationUsage | None:
-        kind, uuid = message.get("type"), text(message.get("uuid"))
-        session_id = text(message.get("session_id")) or session_id
-        if kind == "system" and message.get("subtype") == "init":  # its `uuid` is the session's id
-            return self.account(session_id).on_init()
-        if kind not in ("assistant", "result") or (uuid and self.is_repeat(uuid)):
+        kind = message.get("subtype") if message.get("type") == "system" else message.get("type")
+        session_id, uuid = text(message.get("session_id")) or session_id, text(message.get("uuid"))
+        if kind == "init":  # its `uuid` is the session's id
+            self._last_started = session_id
+            return self.account(session_id).on_init(message)
+        if kind not in ("assistant", "retry", "result") or (uuid and self.is_repeat(uuid)):
             return None
-        if kind == "result":
-            return self.account(session_id).on_result(message)
-        self.account(session_id).on_assistant(message)
+        session = self.account(session_id)
+        if kind == "assistant":
+            session.on_assistant(message)
+        elif kind == "retry":
+            session.on_retry(message)
+        elif _has_no_total(message):
+            session.prompt.has_messages = session.prompt.may_have_failed = session.is_open
+        else:
+            if session_id != self._last_started and _is_local_and_zero(message):
+                self._on_clear(session)
+            return session.on_result(message)
         return None
+
+    def _on_clear(self, session: Session) -> None:
+        """The `init` of `/clear` has the old session's id, and its `result` a new one's, whose total is zero."""
+        earlier = self.accounts.get(self._last_started)
+        if earlier and earlier.is_open and not earlier.prompt.has_messages:
+            earlier.end()
+        session.start(resumed=False)
+
+
+def _has_no_total(result: Fields) -> bool:
+    """A failed subagent prints a `result` of two zeros, as the session's. So does an error that ends the process."""
+    usage = fields(result.get("usage"))
+    is_bare = "cache_read_input_tokens" not in usage and result.get("is_error") is True
+    return is_bare and _is_local_and_zero(result)
+
+
+def _is_local_and_zero(result: Fields) -> bool:
+    usage = fields(result.get("usage"))
+    return result.get("num_turns") == 0 and usage.get("input_tokens") == usage.get("output_tokens") == 0
 
 
 ADAPTER = Adapter("qwen", normalize, QwenReader)

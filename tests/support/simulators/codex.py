@@ -118,7 +118,8 @@ class Exec(Simulator):
             sent.append(Sent({"type": "item.completed", "item": {"type": "collab_tool_call"}}))
         names = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
         usage = dict(zip(names, counts(total(self.made)).values(), strict=True))
-        return [*sent, Sent({"type": "turn.completed", "usage": usage}, Bill(total(billed)))]
+        end = {"type": "turn.completed", "usage": usage | {"reasoning_output_tokens": 0}}
+        return [*sent, Sent(end, Bill(total(billed).model_copy(update={"reasoning": 0})))]
 
     def kill(self):
         made = requests(self.draw)

@@ -37,7 +37,7 @@ class ClaudeReader(Reader[Session]):
     def recognizes(message: Fields) -> bool:
         kind = message.get("type")
         if kind == "system" and message.get("subtype") == "init":
-            return "claude_code_version" in message
+            return "claude_code_version" in message or "apiKeySource" in message
         if kind == "assistant":
             return "cache_creation_input_tokens" in dig(message, "message", "usage")
         if kind == "control_response":
@@ -87,6 +87,8 @@ class ClaudeReader(Reader[Session]):
             return None
         session_id = text(message.get("session_id")) or session_id or self.current
         uuid = text(message.get("uuid"))
+        if kind == "result" and not uuid and message.get("duration_api_ms"):  # 1.0.60 has no ids
+            uuid = repr((message["duration_api_ms"], message.get("duration_ms"), message.get("total_cost_usd")))
         if uuid and self.is_repeat((session_id, uuid)):
             return None
         session = self._session(session_id)

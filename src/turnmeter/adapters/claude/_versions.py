@@ -11,10 +11,12 @@ class Version(NamedTuple):
     clear_keeps_totals: bool  # `/clear` gives a new session id, and the running totals go on
     resume_keeps_totals: bool  # a resumed or forked process goes on from the session's totals
     estimates_aborted: bool  # an interrupted request is counted with a guessed output, and not left out
+    is_exact: bool = True
 
 
 VERSIONS = (
-    Version((0,), clear_keeps_totals=True, resume_keeps_totals=False, estimates_aborted=False),
+    Version((0,), clear_keeps_totals=True, resume_keeps_totals=False, estimates_aborted=False, is_exact=False),
+    Version((2, 1), clear_keeps_totals=True, resume_keeps_totals=False, estimates_aborted=False),
     Version((2, 1, 212), clear_keeps_totals=False, resume_keeps_totals=False, estimates_aborted=False),
     Version((2, 1, 277), clear_keeps_totals=False, resume_keeps_totals=True, estimates_aborted=False),
     Version((2, 1, 286), clear_keeps_totals=False, resume_keeps_totals=True, estimates_aborted=True),
@@ -25,6 +27,6 @@ NEWEST = VERSIONS[-1]
 @lru_cache
 def find_version(name: str | None) -> Version:
     numbers = version_numbers(name)
-    if len(numbers) < 3:
+    if len(numbers) < 3 or not any(numbers):
         return NEWEST
     return max(version for version in VERSIONS if version.since <= numbers)

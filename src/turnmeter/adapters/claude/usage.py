@@ -77,3 +77,8 @@ def web_searches(rows: object) -> dict[str, int]:
     """The `webSearchRequests` of each row of `modelUsage` that has any."""
     counts = {model: fields(row).get("webSearchRequests") for model, row in fields(rows).items()}
     return {model: count for model, count in counts.items() if type(count) is int and 0 < count < 2**32}
+
+
+def lacks_durations(tokens: TokenUsage) -> bool:
+    cache = tokens.cache
+    return cache is not None and cache.write > 0 and cache.write_ephemeral_5m is cache.write_ephemeral_1h is None

@@ -3,7 +3,7 @@
 from turnmeter import Adapter
 
 from ._reader import OpenCodeReader
-from ._usage import normalize
+from .usage import normalize
 
 __all__: list[str] = []
 

@@ -1,13 +1,19 @@
-"""What OpenCode's events mean. Observed in 1.19.5.
+"""What OpenCode's events mean. Observed from 1.0.185 to 1.19.6.
 
 Each request is a step, from a `step-start` part to a `step-finish` part with its tokens and cost.
 
 `run` prints the steps of one prompt and nothing that ends it: compaction and another answer can follow any of them.
 On the server, a prompt runs from the session's `busy` to its `idle`, or until an answer names the next prompt.
+
+| Version  | Difference                                                                                 |
+|----------|--------------------------------------------------------------------------------------------|
+| to 1.3.2 | below the table: a `message.*` event has no `properties.sessionID`, and `run` has no sign  |
+| 1.14.34  | a dropped response is sent again inside one step, and its text part never gets `time.end`  |
+| 2        | a step has no `total`, and the subagent's tool is `subagent`                               |
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
 from typing import Any
@@ -15,9 +21,9 @@ from typing import Any
 from typing_extensions import override
 
 from turnmeter import Caveat, InvocationUsage, Outcome
-from turnmeter.kit import Fields, Recent, RequestReader, as_time, fields, text
+from turnmeter.kit import Fields, Recent, RequestReader, as_time, dig, fields, text
 
-from ._usage import normalize
+from .usage import read_step
 
 _RUN_LINES = ("step_start", "step_finish", "text", "tool_use", "reasoning", "error")
 _SERVER_EVENTS = (
@@ -47,13 +53,19 @@ class _Session:
     is_untitled: bool = False
     is_compacting: bool = False
     last_time: datetime | None = None
+    unended_texts: set[str | None] = field(default_factory=set)  # in the running step
 
 
 class OpenCodeReader(RequestReader):
-    noise = re.compile(r'(?:data: )?+\{"id": ?+"[^"]*+", ?+"type": ?+"(?:message\.part\.delta|session\.diff)"')
+    noise = re.compile(
+        r"""(?:data:\ )?+\{(?:"directory":[^{]*+\{)?+  # as `/global/event` wraps it
+            (?:"id":\ ?+"[^"]*+",\ ?+)?+"type":\ ?+"(?:message\.part\.delta|session\.diff)\"""",
+        re.VERBOSE,
+    )
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
+        self._is_too_old = False
         self._sessions: Recent[str | None, _Session] = Recent()
         self._user_messages: Recent[str | None, Kind | None] = Recent()  # `None` until a part tells
         self._models: Recent[str | None, str | None] = Recent()  # of each answer
@@ -63,10 +75,12 @@ class OpenCodeReader(RequestReader):
     def recognizes(message: Fields) -> bool:
         if message.get("type") in _RUN_LINES:
             return "sessionID" in message
-        return message.get("type") in _SERVER_EVENTS and "properties" in message
+        event = fields(message.get("payload")) or message
+        return event.get("type") in _SERVER_EVENTS and "properties" in event
 
     @override
     def read(self, message: Fields, session_id: str | None) -> InvocationUsage | None:
+        message = fields(message.get("payload")) or message
         kind = message.get("type")
         if kind in _RUN_LINES and "sessionID" in message:
             self._on_run_line(text(message["sessionID"]), message)
@@ -79,11 +93,17 @@ class OpenCodeReader(RequestReader):
                 self.note_gap()
             return None
         event = fields(message.get("properties"))
-        return self._on_event(text(event.get("sessionID")) or session_id, kind, event)
+        if kind in ("message.updated", "message.part.updated"):
+            self._is_too_old = "sessionID" not in event and _session_inside(kind, event) is not None
+        key = text(event.get("sessionID")) or _session_inside(kind, event) or session_id
+        record = self._on_event(key, kind, event)
+        if self._is_too_old and self.is_open(key):
+            self.account(key).note(Caveat.APPROXIMATE)
+        return record
 
     def _on_run_line(self, key: str | None, line: Fields) -> None:
         part, at = fields(line.get("part")), as_time(line.get("timestamp"))
-        if self.is_repeat(text(part.get("id")) or (key, at, line["type"])):
+        if self.is_repeat(text(part.get("id")) or text(part.get("partID")) or (key, at, line["type"])):
             return
         if line["type"] in ("step_start", "error") and not self.is_open(key):
             self.on_start(key, text(part.get("messageID")), at=at)
@@ -93,7 +113,7 @@ class OpenCodeReader(RequestReader):
         if line["type"] == "error" and at:  # a refused prompt prints no message id
             account.identify(key, at.isoformat())
         self._on_step(key, part)
-        if part.get("tool") == "task":  # a subagent, whose steps are not printed
+        if part.get("tool") in ("task", "subagent"):  # a subagent, whose steps are not printed
             self.on_uncounted_work(key)
         if line["type"] == "error":
             account.is_whole = self._on_error(key, fields(line.get("error")))
@@ -105,7 +125,7 @@ class OpenCodeReader(RequestReader):
         if part.get("type") == "step-start":
             self.on_request_start(key, answer)
         elif part.get("type") == "step-finish":
-            tokens = self.on_work(key).read_tokens(normalize, part.get("tokens"))
+            tokens = read_step(self.on_work(key), part)
             self.on_request(key, tokens, model=self._models.get(answer), cost=part.get("cost"), request_id=answer)
 
     def _on_error(self, key: str | None, error: Fields) -> bool:
@@ -200,15 +220,27 @@ class OpenCodeReader(RequestReader):
             self._user_messages.put(message, Kind.CONTINUATION)
         elif message in self._user_messages:
             self._on_user_part(message, part)
+        elif part.get("type") == "text":
+            self._on_text(session, part)
         elif part.get("type") not in ("step-start", "step-finish") or self.is_repeat(text(part.get("id"))):
             return
         elif self.is_open(key):
             if message not in self._models:  # its answer was missed, so it may be another prompt's
                 self.account(key).note(Caveat.APPROXIMATE)
             self.account(key).identify(message)
+            if part["type"] == "step-finish" and session.unended_texts:
+                self.on_uncounted_work(key)
+            session.unended_texts.clear()
             self._on_step(key, part)
         elif not session.is_known_idle:  # where it is, these are a fork's history
             self.on_uncounted_work(key)
+
+    def _on_text(self, session: _Session, part: Fields) -> None:
+        times = fields(part.get("time"))
+        if "start" in times and "end" not in times:
+            session.unended_texts.add(text(part.get("id")))
+        else:
+            session.unended_texts.discard(text(part.get("id")))
 
     def _on_user_part(self, message: str | None, part: Fields) -> None:
         kind = self._user_messages[message]
@@ -217,3 +249,10 @@ class OpenCodeReader(RequestReader):
         elif part.get("synthetic") is not True:
             kind = Kind.PROMPT
         self._user_messages.put(message, kind or Kind.NOTICE)
+
+
+def _session_inside(kind: object, event: Fields) -> str | None:
+    """The session of an event that does not name it at the top."""
+    if kind in ("session.created", "session.updated"):
+        return text(dig(event, "info").get("id"))
+    return text(dig(event, "info").get("sessionID")) or text(dig(event, "part").get("sessionID"))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from turnmeter import Caveat, Outcome
 from turnmeter.adapters.claude.usage import api_tokens
-from turnmeter.kit import Fields, dig, fields, items, text, version_numbers
+from turnmeter.kit import Fields, dig, fields, is_older, items, text
 
 from .._files import lines
 from .events import (
@@ -198,14 +198,13 @@ class Transcript:
                 self._tools[(call or "").encode()] = name
 
     def _begin_response(self, line: Fields, uuid: str | None, message_id: str | None) -> Response:
-        version = version_numbers(text(line.get("version")))
         self._response = Response(
             self._time,
             uuid,
             message_id,
             attempt=text(line.get("requestRef")),
             is_sidechain=line.get("isSidechain") is True,
-            is_too_old=any(version) and version < _OLDEST_EXACT,
+            is_too_old=is_older(line.get("version"), _OLDEST_EXACT),
         )
         self._add(self._response)
         return self._response

@@ -20,11 +20,11 @@ from turnmeter.kit import (
     dig,
     fields,
     four_counts,
+    is_older,
     items,
     readable,
     text,
     token_steps,
-    version_numbers,
 )
 
 from .._files import lines
@@ -64,8 +64,7 @@ class Rollout:
         self._has_copies = log.forked_from is not None
         self._record_explains_next_count = False
         self._compaction_explains_next_blank = False
-        version = version_numbers(log.version)
-        self._requests_open_with_a_blank = (0, 0, 0) < version < _FIRST_WITHOUT_OPENING_BLANKS
+        self._requests_open_with_a_blank = is_older(log.version, _FIRST_WITHOUT_OPENING_BLANKS)
 
     def __iter__(self) -> Iterator[Turn]:
         for line in lines(self._log.path, is_noise):

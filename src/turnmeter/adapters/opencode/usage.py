@@ -1,0 +1,26 @@
+"""The `tokens` of a step. Its five counts are disjoint, so `output` leaves out `reasoning`."""
+
+from turnmeter import Caveat, SessionAccount, TokenUsage, UsageError
+from turnmeter.kit import Fields, convention, details, dig, disjoint_tokens, read_counts
+
+_usage_fields = convention("cache")
+
+
+def normalize(usage: object) -> TokenUsage:
+    raw = _usage_fields(usage)
+    input, output, reasoning, total = read_counts(raw, ("input", "output", "reasoning", "total"), 3)
+    read, write = read_counts(details(raw, "cache"), ("read", "write"), 2)
+    if total != input + output + read + write or reasoning > output:  # up to 1.2.27, OpenAI's reasoning is inside
+        output += reasoning
+    tokens = disjoint_tokens(input, output, read, write, reasoning)
+    if total and total != tokens.total:
+        raise UsageError(f"total={total} is not the sum of input, output, reasoning and cache")
+    return tokens
+
+
+def read_step(account: SessionAccount, step: Fields) -> TokenUsage | None:
+    """A `step-finish` part's tokens. Where its `output` held the reasoning, its cost has charged that twice."""
+    tokens = account.read_tokens(normalize, step.get("tokens"))
+    if tokens and tokens.reasoning and tokens.output == dig(step, "tokens").get("output"):
+        account.note(Caveat.APPROXIMATE, "cost")
+    return tokens
