@@ -3,16 +3,24 @@
 import math
 import threading
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, SupportsFloat
 
-from ._values.money import add_costs
-from ._values.records import Caveat, InvocationUsage
+from ._values.money import to_dollars, to_units
+from ._values.records import Caveat, InvocationUsage, merit, require_record
 from ._values.shapes import as_cost
 
 if TYPE_CHECKING:
     from .prices import Prices
 
 __all__ = ["Budget"]
+
+
+class _Spend(NamedTuple):
+    units: int
+    unbounded: int = 0  # how many records have spend with no figure
+
+    def plus(self, other: "_Spend", *, less: "_Spend") -> "_Spend":
+        return _Spend(self.units + other.units - less.units, self.unbounded + other.unbounded - less.unbounded)
 
 
 class Budget:
@@ -33,57 +41,76 @@ class Budget:
         limit = tokens if dollars is None else dollars
         if limit is None or (dollars is not None and tokens is not None):
             raise TypeError("a budget needs either dollars= or tokens=")
+        if not isinstance(limit, SupportsFloat):
+            raise TypeError(f"the limit must be a number, not {type(limit).__name__}")
         if not math.isfinite(limit):
             raise ValueError(f"the limit must be a finite number, not {limit!r}")
         if allowance is not None and not as_cost(allowance):
             raise ValueError(f"allowance must be a finite number above 0, not {allowance!r}")
+        if prices is not None and not hasattr(prices, "charge"):
+            raise TypeError(f"prices must be a Prices, not {type(prices).__name__}: pass your rates as Prices(rates)")
         if dollars is not None and prices is None:
             from .prices import Prices
 
             prices = Prices()
         self.limit = limit
         self._prices = None if dollars is None else prices
-        self._allowance = allowance
-        self._finished = 0.0
+        self._allowance = None if allowance is None else to_units(allowance)
+        self._finished = _Spend(0)
+        self._by_key: dict[str, tuple[tuple[float, ...], _Spend]] = {}  # with the merit of the record that stands
         self._lock = threading.Lock()
 
     def add(self, record: InvocationUsage) -> None:
-        """Count a finished record. It serves as a meter's `on_usage`."""
-        amount = self._amount(record)
-        if amount is None:
-            amount = self._allowance or math.inf
-        elif self._is_lower_bound(record):
-            amount += self._allowance or 0
+        """Count a finished record. It serves as a meter's `on_usage`. Of two with one key, the better counts."""
+        spend = self._spend(record, is_finished=True)
         with self._lock:
-            self._finished = _add(self._finished, amount)
+            if (replaced := self._replaces(record)) is not None:
+                self._finished = self._finished.plus(spend, less=replaced)
+                if record.key:
+                    self._by_key[record.key] = merit(record), spend
 
     def spent(self, pending: Iterable[InvocationUsage] = ()) -> float:
         """What the finished records and these pending ones have used. It is infinite if that cannot be bounded."""
-        total = self._finished
-        for record in pending:
-            amount = self._amount(record)
-            if amount is not None:
-                total = _add(total, amount)
-            elif record.tokens:  # one that has shown nothing yet is judged when it ends
-                total = _add(total, self._allowance or math.inf)
-        return total
+        if isinstance(pending, InvocationUsage) or not isinstance(pending, Iterable):
+            raise TypeError(f"pending must be a list of records, not {type(pending).__name__}: pass meter.pending()")
+        spends = [(record, self._spend(record, is_finished=False)) for record in pending]
+        with self._lock:
+            total = self._finished
+            for record, spend in spends:
+                if (replaced := self._replaces(record)) is not None:
+                    total = total.plus(spend, less=replaced)
+        return math.inf if total.unbounded else to_dollars(total.units)
 
     def is_used_up(self, pending: Iterable[InvocationUsage] = ()) -> bool:
         """Whether to stop: give it `meter.pending()` after each message."""
         return self.spent(pending) >= self.limit
 
-    def _amount(self, record: InvocationUsage) -> float | None:
+    def _replaces(self, record: InvocationUsage) -> _Spend | None:
+        """What was counted under the record's key, or `None` if that stands."""
+        if record.key not in self._by_key:
+            return _Spend(0)
+        standing, spend = self._by_key[record.key]
+        return spend if merit(record) > standing else None
+
+    def _spend(self, record: InvocationUsage, *, is_finished: bool) -> _Spend:
+        require_record(record)
+        amount, is_bounded = self._amount(record)
+        if not is_bounded and (is_finished or record.tokens):  # one that has shown nothing is judged when it ends
+            return _Spend(amount + self._allowance) if self._allowance else _Spend(amount, unbounded=1)
+        if is_finished and self._is_lower_bound(record):
+            return _Spend(amount + (self._allowance or 0))
+        return _Spend(amount)
+
+    def _amount(self, record: InvocationUsage) -> tuple[int, bool]:
+        """What is known to be spent, in units, and whether every part of the spend has a figure."""
         if self._prices is None:
-            return record.tokens.total if record.tokens else None
+            return (to_units(record.tokens.total), True) if record.tokens else (0, False)
         charge = self._prices.charge(record)
         if charge is None or (charge.caveat and not charge.high):
-            return None
-        return max(charge.high, record.cost or 0.0)
+            return 0, False
+        is_priced = charge.caveat is None or all(line.charge for line in self._prices.lines(record))
+        return to_units(max(charge.high, record.cost or 0.0)), is_priced
 
     def _is_lower_bound(self, record: InvocationUsage) -> bool:
         has_exact_cost = self._prices is not None and record.cost is not None and record.cost_caveat is None
         return not has_exact_cost and Caveat.PARTIAL in (record.tokens_caveat, record.cost_caveat)
-
-
-def _add(a: float, b: float) -> float:
-    return math.inf if math.inf in (a, b) else add_costs((a, b))

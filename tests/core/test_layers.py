@@ -34,7 +34,7 @@ PUBLIC = {
     "turnmeter.budget": "Budget",
     "turnmeter.logs": "read settle state",
     "turnmeter.otel": "UsageRecorder span_attributes",
-    "turnmeter.prices": "CostEstimate Prices estimate_cost",
+    "turnmeter.prices": "CostEstimate Line Prices estimate_cost",
     "turnmeter.testing": "check_adapter running_totals token_usages",
 }
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in sorted(PACKAGE.rglob("*.py"))}

@@ -78,3 +78,22 @@ def test_ten_dimes_use_up_a_dollar():
     for _ in range(10):
         budget.add(dime)
     assert budget.is_used_up()
+
+
+def test_a_record_with_a_known_key_counts_once():
+    cut, whole = record(key="k", outcome="unfinished", tokens_caveat="partial"), record(3, key="k")
+    assert [spent(*order) for order in ((cut, whole), (whole, cut), (whole, whole))] == [3, 3, 3]
+    assert spent(whole, pending=[record(2, key="k", outcome="unfinished", tokens_caveat="partial")]) == 3
+    assert spent(record(3), record(3)) == 6
+
+
+def test_an_unpriced_model_leaves_the_priced_one_counted():
+    mixed = record(8, models=[{"model": model, "tokens": tokens(4, 0)} for model in ("m", "no-such-model")])
+    assert (spent(mixed), spent(mixed, allowance=1)) == (math.inf, 5)
+
+
+def test_a_wrong_argument_is_told_what_to_pass():
+    with pytest.raises(TypeError, match=r"pass meter\.pending\(\)"):
+        Budget(tokens=1).is_used_up(Meter("claude"))
+    with pytest.raises(TypeError, match=r"Prices\(rates\)"):
+        Budget(dollars=1, prices={"m": {"input": 1, "output": 1}})

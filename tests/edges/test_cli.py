@@ -181,7 +181,7 @@ def test_bounds_are_marked_and_explained(run):
 
 def test_an_estimate_is_never_written_as_cost(run):
     line = json.loads(run("--json", "--estimate", "--model", "claude-sonnet-4-6", files_of("codex/exec-retry")[0])[1])
-    assert ("cost" in line, line["estimate"].keys()) == (False, {"low", "high", "caveat"})
+    assert ("cost" in line, line["estimate"].keys()) == (False, {"low", "high", "caveat", "flagged"})
 
 
 def test_huge_figures_and_hostile_text_stay_within_the_table(run):
@@ -339,7 +339,7 @@ def test_dates_are_inclusive_and_drop_no_record_without_a_time():
 def test_a_report_has_the_one_figure_to_bill(run):
     rows, _ = report("--by", "session", "--default-model", "claude-haiku-4-5")
     assert [(row["session"], row["charge"]) for row in rows] == [
-        ("a", {"low": 1.5, "high": 1.5, "caveat": "partial"}),
+        ("a", {"low": 1.5, "high": 1.5, "caveat": "partial", "flagged": 1.0}),
         ("b", {"low": 2.0, "high": 2.0}),
     ]
     table = run("--by", "model", WEEK)[1]

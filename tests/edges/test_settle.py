@@ -67,5 +67,5 @@ def test_what_no_log_can_add_to_comes_back_and_swapped_arguments_are_refused():
     ):
         record = InvocationUsage(tokens=tokens(1, 1), **fields)
         assert logs.settle(record, home) is record
-    with pytest.raises(TypeError, match=r"settle\(record, path\)"):
+    with pytest.raises(TypeError, match="record must be an InvocationUsage"):
         logs.settle(home, record)

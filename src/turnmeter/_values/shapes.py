@@ -76,6 +76,12 @@ def text(value: object) -> str | None:
     return None
 
 
+def require_text(name: str, value: object) -> None:
+    """For a caller's optional argument."""
+    if value is not None and not isinstance(value, str):
+        raise TypeError(f"{name} must be a str, not {type(value).__name__}")
+
+
 def items(value: object) -> list[Any]:
     """`value` if it is a list, else no items."""
     return value if isinstance(value, list) else []

@@ -5,6 +5,7 @@ from os import PathLike
 
 from turnmeter import InvocationUsage, MeterState, UsageError
 
+from .._values.records import require_record
 from ._formats import FORMATS
 from ._reading import counterparts, default_folders, existing, named_after, read_all
 from ._settle import settled
@@ -29,8 +30,7 @@ def settle(record: InvocationUsage, path: str | PathLike[str]) -> InvocationUsag
     A record with no id in the log is taken to be its session's latest, so call this before that session's next process
     starts. If the log does not bear that out, or lacks the session, the record comes back as it was.
     """
-    if not isinstance(record, InvocationUsage):
-        raise TypeError(f"record must be an InvocationUsage, not {type(record).__name__}: call settle(record, path)")
+    require_record(record)
     root = existing(path)
     if record.session_id is None:
         return record

@@ -7,14 +7,16 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from genai_prices import Usage, calc_price
-from genai_prices.types import PriceCalculation, TieredPrices
+from genai_prices.types import ModelInfo, TieredPrices
 
 from .._values.shapes import as_cost
 from .._values.tokens import UsageError
+from ._names import is_a_variant
 
 # Where the table lacks a tier. Source: platform.claude.com/docs/en/build-with-claude/fast-mode, $30 and $150 against
 # $5 and $25 while that model had a fast mode.
 _TIER_FACTORS = {("claude-opus-4-6", "fast"): 6}
+_OTHER_FEES = frozenset({"requests_kcount", "output_reasoning_mtok"})
 
 
 class Rates(NamedTuple):
@@ -30,6 +32,8 @@ class Rates(NamedTuple):
 class Tariff(NamedTuple):
     by_request_size: list[tuple[int, Rates]]  # each holds for a request whose input is above its start
     knows_tier: bool
+    web_search: float | None = None  # USD for one
+    is_whole_price: bool = True  # no fee or suffix changes it
 
 
 def _rates(given: Mapping[str, float]) -> Rates:
@@ -53,37 +57,35 @@ def own_tariff(model: str, given: object) -> Tariff:
     return Tariff([(0, _rates(checked))], knows_tier=True)
 
 
-def spellings(model: str) -> tuple[str, str, str]:
-    """A name as the harness gave it, without Claude Code's `[1m]`, and without its provider too."""
-    plain = model.removesuffix("[1m]")
-    return model, plain, plain.rpartition("/")[2]
-
-
 def listed_tariff(model: str, tier: str | None, at: datetime | None) -> Tariff | None:
+    entry = _look_up(model)
+    if entry is None:
+        return None
     at = at or datetime.now(UTC)
-    # Prices change at whole or half hours, and looking one up is slow.
-    return _listed_tariff(model, tier, at.replace(minute=at.minute // 30 * 30, second=1, microsecond=0))
+    standard = price = entry.get_prices(at)
+    if tier:
+        price = entry.get_prices(at, {"speed": tier} if tier == "fast" else {"service_tier": tier})
+    is_listed = price is not standard and price != standard
+    factor = 1 if is_listed else _TIER_FACTORS.get((entry.id, tier or ""), 1)
+    listed = {name: rate for name, rate in vars(price).items() if rate is not None}
+    by_token = {name: listed[f"{name}_mtok"] for name in Rates._fields if f"{name}_mtok" in listed}
+    starts = {step.start for rate in by_token.values() if isinstance(rate, TieredPrices) for step in rate.tiers}
+    by_size = [
+        (start, _rates({name: factor * _rate_above(rate, start) for name, rate in by_token.items()}))
+        for start in sorted({0, *starts})
+    ]
+    return Tariff(
+        by_size,
+        knows_tier=is_listed or factor != 1,
+        web_search=_rate_above(listed["web_searches_kcount"], 0) / 1000 if "web_searches_kcount" in listed else None,
+        is_whole_price=_OTHER_FEES.isdisjoint(listed) and not is_a_variant(model, entry.id),
+    )
 
 
 @lru_cache(maxsize=1024)
-def _listed_tariff(model: str, tier: str | None, at: datetime) -> Tariff | None:
-    standard = _look_up(model, None, at)
-    if standard is None:
-        return None
-    price = (_look_up(model, tier, at) or standard).model_price if tier else standard.model_price
-    listed = {name: rate for name in Rates._fields if (rate := vars(price).get(f"{name}_mtok")) is not None}
-    starts = {step.start for rate in listed.values() if isinstance(rate, TieredPrices) for step in rate.tiers}
-    is_listed = price != standard.model_price
-    factor = 1 if is_listed else _TIER_FACTORS.get((standard.model.id, tier or ""), 1)
-    by_size = [
-        (start, _rates({name: factor * _rate_above(rate, start) for name, rate in listed.items()}))
-        for start in sorted({0, *starts})
-    ]
-    return Tariff(by_size, knows_tier=is_listed or factor != 1)
-
-
-def _look_up(model: str, tier: str | None, at: datetime) -> PriceCalculation | None:
-    _, plain, bare = spellings(model)
+def _look_up(model: str) -> ModelInfo | None:
+    plain = model.removesuffix("[1m]")
+    bare = plain.rpartition("/")[2]
     prefix, _, rest = plain.partition("/")
     places: list[tuple[str | None, str]] = [(None, bare), (None, plain)]
     if rest:
@@ -92,10 +94,9 @@ def _look_up(model: str, tier: str | None, at: datetime) -> PriceCalculation | N
         places.insert(0, ("aws", bare))
     elif "@" in bare:  # Vertex's
         places.insert(0, ("google", bare))
-    context = {"speed": tier} if tier == "fast" else {"service_tier": tier} if tier else None
     for provider, name in places:
         try:
-            return calc_price(Usage(), name, provider_id=provider, genai_request_timestamp=at, price_context=context)
+            return calc_price(Usage(), name, provider_id=provider).model
         except LookupError:
             continue
     return None

@@ -1,0 +1,105 @@
+"""Amounts of money with their caveats, and their sums by model."""
+
+from collections.abc import Collection, Iterable
+from typing import Annotated, Any
+
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+
+from .._values.money import add_costs
+from .._values.records import Caveat, Cost, StoredTokens
+from .._values.sums import add_caveats
+from .._values.tokens import Maybe, Value, sum_tokens
+
+
+def _with_flagged(given: dict[str, Any]) -> dict[str, Any]:
+    return {"flagged": given.get("low"), **given} if given.get("caveat") else given
+
+
+class CostEstimate(Value):
+    """A range of USD, with the caveat of the figure that it came from. They add up, also with `sum`."""
+
+    low: Cost
+    high: Cost
+    caveat: Maybe[Caveat] = None
+    reported: Annotated[bool, Field(exclude_if=lambda reported: not reported)] = False
+    """Whether all of it is the harness's own cost, and none an estimate."""
+    flagged: Cost = 0.0
+    """The part of `low` that has a caveat. Unless it is given, that is all of `low` if there is a caveat."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _flag_all_by_default(cls, given: Any) -> Any:
+        return _with_flagged(given) if isinstance(given, dict) else given
+
+    @model_serializer(mode="wrap")
+    def _leave_out_a_zero(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        written: dict[str, Any] = serialize(self)
+        if not self.flagged and not (self.caveat and self.low):  # else it would be read back as all of `low`
+            written.pop("flagged", None)
+        return written
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        super().__setstate__({**state, "__dict__": _with_flagged(state["__dict__"])})
+
+    def __add__(self, other: "CostEstimate") -> "CostEstimate":
+        if not isinstance(other, CostEstimate):
+            return NotImplemented
+        return _sum((self, other))
+
+    def __radd__(self, other: int) -> "CostEstimate":
+        return self if other == 0 else NotImplemented
+
+
+class Line(Value):
+    """One model's tokens and their charge, which is `None` if they have no price. Unnamed spend has the model `""`."""
+
+    model: str
+    tokens: Maybe[StoredTokens] = None
+    charge: Maybe[CostEstimate] = None
+
+
+def _sum(charges: Collection[CostEstimate], caveat: Caveat | None = None) -> CostEstimate:
+    for charge in charges:
+        caveat = add_caveats(caveat, charge.caveat)
+    return CostEstimate(
+        low=add_costs(charge.low for charge in charges),
+        high=add_costs(charge.high for charge in charges),
+        caveat=caveat,
+        reported=all(charge.reported for charge in charges),
+        flagged=add_costs(charge.flagged for charge in charges),
+    )
+
+
+def total_charge(lines: Collection[Line]) -> CostEstimate | None:
+    """The sum of the lines that have a charge. It is a lower bound if some have none."""
+    charges = [line.charge for line in lines if line.charge]
+    if not charges:
+        return None
+    return charges[0] if len(lines) == 1 else _sum(charges, Caveat.PARTIAL if len(charges) < len(lines) else None)
+
+
+def is_unpriced(lines: Collection[Line]) -> bool:
+    """Whether something was spent for which no amount is known. A limit must not take that for $0."""
+    total = total_charge(lines)
+    return total is None or (total.caveat is not None and not total.high) or not all(line.charge for line in lines)
+
+
+def add_lines(lines: Iterable[Line]) -> list[Line]:
+    """One line for each model, in the order of their names. A model that spent nothing at all has none."""
+    by_model: dict[str, list[Line]] = {}
+    for line in filter(_shows_spend, lines):
+        parts = by_model.setdefault(line.model, [])
+        parts.append(line)
+        if len(parts) == 1000:  # so that a long history takes little memory
+            parts[:] = [_as_one(parts)]
+    return [_as_one(by_model[model]) for model in sorted(by_model)]
+
+
+def _shows_spend(line: Line) -> bool:
+    is_free = line.charge is not None and not line.charge.high and not line.charge.caveat
+    return not is_free or bool(line.tokens and line.tokens.total)
+
+
+def _as_one(parts: list[Line]) -> Line:
+    tokens = [part.tokens for part in parts if part.tokens]
+    return Line(model=parts[0].model, tokens=sum_tokens(tokens) if tokens else None, charge=total_charge(parts))

@@ -1,0 +1,43 @@
+"""The many spellings of one model's name."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+_SPELLING = re.compile(
+    r"""(?P<provider>.*/ | (?:[a-z-]+\.)?(?:anthropic|amazon|meta|mistral|openai|deepseek|qwen)\.)?  # or Bedrock's
+        (?P<model>.*?)
+        (?:[-@](?P<date>20\d\d-?\d\d-?\d\d))?
+        (?:-v\d+:\d+)?  # Bedrock's version
+        (?:\[1m\])?  # Claude Code's long context""",
+    re.VERBOSE | re.DOTALL,
+)
+# The table matches a name by its start, so it takes these variants for the plain model.
+_PRICED_APART = frozenset({"fast", "free", "highspeed", "batch", "flex", "priority", "nitro", "online", "extended"})
+
+
+class Name(NamedTuple):
+    """A part that a spelling leaves out is `""`."""
+
+    provider: str
+    model: str
+    date: str
+
+    def may_be(self, other: "Name") -> bool:
+        """Whether they are one model, and differ in no part that both give."""
+        return self.model == other.model and all(a == b for a, b in zip(self, other, strict=True) if a and b)
+
+
+@lru_cache(maxsize=1024)
+def parse_name(spelling: str) -> Name:
+    parts = _SPELLING.fullmatch(spelling.lower())
+    assert parts  # any text is a model's name
+    provider, model, date = parts.groups("")
+    return Name(provider, model.replace(".", "-"), date.replace("-", ""))
+
+
+@lru_cache(maxsize=1024)
+def is_a_variant(spelling: str, listed_id: str) -> bool:
+    """Whether the name has a suffix that changes the price, and the table's entry has not."""
+    words, listed_words = (set(re.split(r"[-:]", parse_name(name).model)) for name in (spelling, listed_id))
+    return not _PRICED_APART.isdisjoint(words - listed_words)
