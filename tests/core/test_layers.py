@@ -32,6 +32,7 @@ PUBLIC = {
     "items read_counts readable sum_tokens text token_steps version_numbers",
     "turnmeter.adapters.acp": "AcpProfile register_agent",
     "turnmeter.budget": "Budget",
+    "turnmeter.ledger": "Ledger LimitReached",
     "turnmeter.logs": "read settle state",
     "turnmeter.otel": "UsageRecorder span_attributes",
     "turnmeter.prices": "CostEstimate Line Prices estimate_cost",
@@ -150,6 +151,7 @@ def test_public_names_are_listed_documented_and_on_the_api_page(name):
         ("prices", "genai_prices", "import turnmeter.prices"),
         ("prices", "genai_prices", "import turnmeter.cli as cli; cli.main(['--estimate', 'file'])"),
         ("prices", "genai_prices", "import turnmeter.budget as budget; budget.Budget(dollars=1)"),
+        ("ledger", "sqlalchemy", "import turnmeter.ledger"),
         ("testing", "hypothesis", "import turnmeter.testing"),
     ],
 )

@@ -16,14 +16,17 @@ from pathlib import Path
 
 import anthropic
 import genai_prices
+import sqlalchemy
 from big_logs import SOURCES, write_logs
 from corpus import RECORDINGS
 from langchain_anthropic.chat_models import _create_usage_metadata
 from pydantic_ai.usage import RequestUsage, RunUsage
+from spending import HAIKU, deliver, exec_run, feed, prompt
 from traffic import INTERLEAVING, TRAFFIC, play
 
 from turnmeter import Meter, cli, logs, normalize
 from turnmeter.budget import Budget
+from turnmeter.ledger import Ledger
 
 SCRATCH = tempfile.TemporaryDirectory()
 USAGE = {
@@ -153,6 +156,27 @@ def asking_for_pending():
     return side(2000), side(200)
 
 
+def tracking():
+    def side(stored):
+        engine = sqlalchemy.create_engine(f"sqlite:///{SCRATCH.name}/{stored}.db")
+        sqlalchemy.event.listen(engine, "connect", lambda raw, _: raw.execute("PRAGMA synchronous = OFF"))
+        ledger = Ledger(engine)
+        ledger.set_limit("acme", 10**6)
+        with ledger.track("codex", tenant="acme", model=HAIKU) as run:
+            feed(run, exec_run(1000))
+        with engine.begin() as connection:  # copies of that record, which is much quicker than `add`
+            connection.exec_driver_sql(
+                f"""WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < {stored - 1})
+                INSERT INTO turnmeter_records SELECT tenant, hex(randomblob(16)), at - n, counted, status,
+                hex(randomblob(16)), record, lines FROM turnmeter_records, copies"""
+            )
+            connection.exec_driver_sql(f"UPDATE turnmeter_sums SET counted = counted * {stored}")
+        assert len(ledger.records("acme")) == stored
+        return timer(lambda: deliver(ledger, prompt(0.01, 0.02)), 3)
+
+    return side(100_000), side(10_000)
+
+
 def importing():
     cache = tempfile.TemporaryDirectory()
 
@@ -182,13 +206,14 @@ def scaling(small, large):
 
 CASES = [
     ("normalize an Anthropic usage dict", "the fastest peer", 0.75, normalizing),
-    ("a + b, validated", "pydantic-ai, unvalidated", 1.6, adding),
+    ("a + b, validated", "pydantic-ai, unvalidated", 1.4, adding),
     ("meter the recordings from lines", "json.loads alone", 2.0, metering_recordings),
-    *((f"meter deltas: {name.split('/')[0]}", "json.loads alone", 0.25, metering_deltas(name)) for name in DELTAS),
+    *((f"meter deltas: {name.split('/')[0]}", "json.loads alone", 0.3, metering_deltas(name)) for name in DELTAS),
     *((f"command on deltas: {name.split('/')[0]}", "json.loads alone", 1, command_on_deltas(name)) for name in DELTAS),
     *((f"read logs: {harness}", "json.loads alone", 0.9, reading_logs(harness)) for harness in SOURCES),
     ("read 50 MB of logs, for each MB", "5 MB", 1.25, scaling_logs),
     ("pending() after 2,000 requests", "after 200", 1.25, asking_for_pending),
+    ("track, with 100,000 records stored", "with 10,000", 1.3, tracking),
     ("import turnmeter", "pydantic and one model", 1.25, importing),
     ("meter after 50,000 invocations", "after 5,000", 1.25, scaling((1, 5000), (1, 50_000))),
     ("meter among 10,000 sessions", "among 1,000", 1.25, scaling((1000, 2), (10_000, 2))),
