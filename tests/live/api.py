@@ -20,7 +20,9 @@ SCRIPTS = {
     "fails": ["tool", "error"],
     "hangs": ["tool", "hang"],
     "twin": ["spawn twin", "text"],
-    "loop": ["slow tool"] * 40 + ["text"],
+    "background": ["spawn background", "text"],
+    "slow": ["slow tool", "slow tool", "text"],
+    "loop": ["slow tool"] * 60 + ["text"],
 }
 CALLS = {
     "Bash": {"command": "echo hi"},
@@ -71,8 +73,10 @@ class ScriptedApi(ThreadingHTTPServer):
             names = {tool.get("function", tool).get("name") for tool in tools}
             call = next((name, CALLS[name]) for name in sorted(CALLS, key=lambda name: name == "bash") if name in names)
         elif step.startswith("spawn"):
-            task = {"description": "Look", "prompt": f"[[{prompt}:child]]", "subagent_type": "general-purpose"}
-            call = "Agent", {**task, "model": "haiku" if step == "spawn" else "sonnet", "run_in_background": False}
+            in_background = step == "spawn background"
+            task = {"description": "Look", "prompt": f"[[{prompt}:{'slow' if in_background else 'child'}]]"}
+            task |= {"model": "sonnet" if step == "spawn twin" else "haiku", "run_in_background": in_background}
+            call = "Agent", {**task, "subagent_type": "general-purpose"}
         return step, call, entry
 
 

@@ -6,9 +6,10 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from claude_agent_sdk import ClaudeAgentOptions
 
 from .api import ScriptedApi
-from .rig import Rig
+from .rig import BUNDLED, Rig
 
 GET_FLAGS, SET_FLAGS, UP = 0x8913, 0x8914, 1
 
@@ -34,3 +35,26 @@ def rig(loopback_only, tmp_path, monkeypatch, request):
     with mock.patch.dict(os.environ, environment, clear=True):
         yield Rig(api, tmp_path, recordings)
     api.close()
+
+
+@pytest.fixture
+def options(rig):
+    """Claude Code's, for one process."""
+    os.environ.update(
+        ANTHROPIC_BASE_URL=rig.api.url,
+        ANTHROPIC_API_KEY="dummy",
+        ANTHROPIC_MODEL="claude-sonnet-4-6",
+        ANTHROPIC_DEFAULT_SONNET_MODEL="claude-sonnet-4-6",
+        ANTHROPIC_DEFAULT_HAIKU_MODEL="claude-haiku-4-5",
+        CLAUDE_CODE_TMPDIR=str(rig.scratch),
+        CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
+        CLAUDE_AGENT_SDK_SKIP_VERSION_CHECK="1",
+    )
+    return lambda resume=None, **more: ClaudeAgentOptions(
+        cli_path=rig.teed(BUNDLED, resumed=bool(resume)),
+        model="claude-sonnet-4-6",
+        permission_mode="default",
+        allowed_tools=["Bash(echo:*)", "Agent"],
+        resume=resume,
+        **more,
+    )

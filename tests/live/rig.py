@@ -1,5 +1,6 @@
 """One scenario: its prompts, their bills, and the harness's raw output saved as a recording."""
 
+import asyncio
 import json
 import os
 import platform
@@ -9,6 +10,7 @@ import time
 from itertools import accumulate
 from pathlib import Path
 
+import claude_agent_sdk
 from corpus import COUNTS, Recording, flat
 
 # List prices in USD for a million tokens, in the order of COUNTS.
@@ -16,6 +18,11 @@ PRICES = {"claude-sonnet-4-6": (3, 15, 0.3, 3.75), "claude-haiku-4-5": (1, 5, 0.
 MODULES = Path(__file__).parent / "node_modules"  # from `npm install --prefix tests/live`
 MACHINE = {"x86_64": "x64", "aarch64": "arm64"}.get(platform.machine())
 OPENCODE = str(MODULES / f"opencode-linux-{MACHINE}" / "bin" / "opencode")
+BUNDLED = Path(claude_agent_sdk.__file__).parent / "_bundled" / "claude"
+
+
+def run(coroutine):
+    return asyncio.run(asyncio.wait_for(coroutine, 120))
 
 
 def price(entry, rates):

@@ -1,49 +1,15 @@
 import asyncio
-import os
 import signal
-import sqlite3
-import sys
-from contextlib import closing
 from pathlib import Path
 
-import billing_service
 import claude_agent_sdk
 import claude_runtime
-import pytest
-from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, query
+from claude_agent_sdk import ClaudeSDKClient, query
 
-from turnmeter import InvocationUsage, Meter, MeterState, logs
+from turnmeter import Meter, MeterState, logs
 from turnmeter.budget import Budget
 
-from .rig import PRICES, counts
-
-BUNDLED = Path(claude_agent_sdk.__file__).parent / "_bundled" / "claude"
-
-
-@pytest.fixture
-def options(rig):
-    os.environ.update(
-        ANTHROPIC_BASE_URL=rig.api.url,
-        ANTHROPIC_API_KEY="dummy",
-        ANTHROPIC_MODEL="claude-sonnet-4-6",
-        ANTHROPIC_DEFAULT_SONNET_MODEL="claude-sonnet-4-6",
-        ANTHROPIC_DEFAULT_HAIKU_MODEL="claude-haiku-4-5",
-        CLAUDE_CODE_TMPDIR=str(rig.scratch),
-        CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
-        CLAUDE_AGENT_SDK_SKIP_VERSION_CHECK="1",
-    )
-    return lambda resume=None, **more: ClaudeAgentOptions(
-        cli_path=rig.teed(BUNDLED, resumed=bool(resume)),
-        model="claude-sonnet-4-6",
-        permission_mode="default",
-        allowed_tools=["Bash(echo:*)", "Agent"],
-        resume=resume,
-        **more,
-    )
-
-
-def run(coroutine):
-    return asyncio.run(asyncio.wait_for(coroutine, 120))
+from .rig import BUNDLED, PRICES, counts, run
 
 
 async def only_record(meter, messages):
@@ -130,60 +96,6 @@ def test_the_log_gives_the_streams_figures_and_the_baseline_after_a_kill(rig, op
     # The subagent runs on the main model, so nothing in the stream could prove the baseline.
     rig.assert_exact(ask("twin", Meter("claude", state=logs.state(home, session)), session))
     assert {request["model"] for request in rig.requests(-1)} == {"claude-sonnet-4-6"}
-
-
-@pytest.fixture
-def database(rig, options):
-    with closing(sqlite3.connect(rig.scratch / "billing.db")) as database:
-        database.executescript(billing_service.SCHEMA)
-        database.executescript("INSERT INTO tenants VALUES ('rich', 100), ('poor', 0.1)")
-        yield database
-
-
-def charges(database, tenant):
-    rows = database.execute("SELECT dollars, record FROM charges WHERE tenant = ? ORDER BY rowid", [tenant])
-    return [(dollars, InvocationUsage.model_validate_json(record)) for dollars, record in rows]
-
-
-@pytest.mark.parametrize("kill", [signal.SIGKILL, signal.SIGTERM], ids=lambda kill: kill.name)
-def test_the_service_never_charges_a_killed_workers_spend_to_the_next_prompt(rig, options, database, kill):
-    process = options()
-    session = run(billing_service.run_prompt(database, "rich", rig.prompt("tools"), process))
-    worker = [
-        sys.executable,
-        billing_service.__file__,
-        rig.scratch / "billing.db",
-        "rich",
-        rig.prompt("hangs"),
-        session,
-    ]
-    rig.kill_when_it_hangs(worker, kill)
-    for script in ("plain", "subagent"):
-        run(billing_service.run_prompt(database, "rich", rig.prompt(script), options(resume=session)))
-
-    (first, _), (after_the_kill, record), (last, with_subagent) = charges(database, "rich")
-    assert (first, last, with_subagent.cost_caveat) == (rig.cost(0), rig.cost(3), None)
-    # SIGKILL loses that process's totals. SIGTERM saves them, which refutes the baseline and leaves an estimate.
-    assert (after_the_kill, counts(record)) == (rig.cost(2), rig.billed(2))
-    assert record.cost_caveat == (None if kill == signal.SIGKILL else "baseline_unknown")
-
-
-def test_the_service_charges_a_stream_once_and_stops_at_a_tenants_budget(rig, options, database):
-    async def deliver_again():
-        for line in (rig.scratch / "stream.jsonl").read_text().splitlines():
-            yield line
-
-    process = options()
-    session = run(billing_service.run_prompt(database, "poor", rig.prompt("plain"), process))
-    first = charges(database, "poor")
-    run(billing_service.account(database, "poor", None, deliver_again(), stop=pytest.fail))
-    assert charges(database, "poor") == first != []
-
-    run(billing_service.run_prompt(database, "poor", rig.prompt("loop"), options(resume=session)))
-    assert rig.overshoot(round(0.1 - rig.cost(0), 4), PRICES["claude-sonnet-4-6"]) in (0, 1)
-    with pytest.raises(billing_service.OverBudget):
-        run(billing_service.run_prompt(database, "poor", "never sent", options(resume=session)))
-    assert charges(database, "rich") == []
 
 
 def test_the_readmes_loop(rig, options, capsys):
