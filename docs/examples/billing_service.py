@@ -10,7 +10,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient
+from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, HookJSONOutput, HookMatcher
 
 from turnmeter import InvocationUsage
 from turnmeter.ledger import Ledger, LimitReached
@@ -21,9 +21,15 @@ RESERVE = 0.05  # about what a short prompt costs
 async def run_prompt(ledger: Ledger, tenant: str, prompt: str, options: ClaudeAgentOptions) -> list[InvocationUsage]:
     logs = os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude"
     with ledger.track("claude", tenant=tenant, session_id=options.resume, reserve=RESERVE, logs=logs) as run:
+
+        async def may_go_on(*_: object) -> HookJSONOutput:
+            """The next request waits for this answer, whereas an interrupt can come too late for it."""
+            return {"continue_": run.remaining != 0}
+
         options = replace(
             options,
             max_budget_usd=run.remaining,  # it stops a harness whose worker was killed
+            hooks={"PostToolUse": [HookMatcher(hooks=[may_go_on])]},
             include_partial_messages=True,  # each response is counted as it ends, and not only when the turn does
             wait_for_background_agents=True,  # their spend comes after the prompt's result
         )
