@@ -127,8 +127,10 @@ def _check_stream(name: str, stream: Sequence[Mapping[str, Any]]) -> None:
     records, state = replay(stream)
     _require(bool(records), "the stream gives no record")
     _require(replay(map(json.dumps, stream))[0] == records, "lines of JSON give other records than parsed messages")
-    twice = (message for message in stream for _ in range(2))
-    _require(replay(twice)[0] == records, "a message delivered twice changes the records")
+    if replay(message for message in stream for _ in range(2))[0] != records:
+        repeated = ((n, [*stream[:n], *stream[n - 1 :]]) for n in range(1, len(stream) + 1))
+        culprit = next((f"line {n}" for n, messages in repeated if replay(messages)[0] != records), "each line")
+        raise AssertionError(f"a message delivered twice changes the records ({culprit}): see `drops_repeats`")
     unknown = (each for message in stream for each in ({"unheard_of": 7}, {**message, "unheard_of": 7}))
     _require(replay(unknown)[0] == records, "an unknown message or field changes the records")
     _check_lost_lines(name, stream, records)

@@ -315,3 +315,18 @@ def test_input_that_gave_no_record_is_no_exact_total(line):
     meter = Meter("claude")
     assert (meter.close(), meter.total.tokens_exact) == ([], True)
     assert ([*meter.read([line])], meter.total.tokens_exact, meter.total.cost_exact) == ([], False, False)
+
+
+@pytest.mark.parametrize("name", ["claude/plain", "acp/gemini-tools", "qwen/tool-loop", "gemini-cli/stream-router"])
+def test_the_callers_word_does_not_stand_in_for_a_result_that_has_the_figures(name):
+    recording = RECORDINGS[name]
+    meter = Meter(recording.harness, resumed=False)
+    meter.feed(recording.messages()[: recording.invocations[0]["ends"][0] - 1])
+    assert meter.end("completed", whole=True).tokens_caveat == "partial"
+
+
+def test_a_baseline_that_has_no_session_to_be_saved_under_is_warned_of_once(caplog):
+    meter = Meter("claude", resumed=False)
+    meter.feed({"type": "result", "total_cost_usd": 1})
+    assert meter.state().sessions == meter.state().sessions == {}
+    assert caplog.messages == ["claude: the state leaves out a session with no id: pass session_id="]

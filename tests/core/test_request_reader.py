@@ -126,3 +126,54 @@ def test_a_lost_message_makes_the_total_inexact_and_an_end_frees_the_account(met
     [record] = meter.read([start(at=datetime(2026, 1, 2, tzinfo=UTC)), request(1), end(), GAP])
     assert (record.tokens_caveat, record.started_at.day, meter.total.tokens_exact) == (None, 2, False)
     assert meter._reader.accounts == {}
+
+
+class Returning(RequestReader):
+    """An SDK with no ids but a run's, and no message that ends a run."""
+
+    drops_repeats = True
+
+    def read(self, message, session_id):
+        if "run" in message:
+            return self.on_start(session_id, message["run"])
+        if "runs" in message:
+            return [self.read({"run": run}, session_id) or self.on_end(session_id) for run in message["runs"]]
+        return self.on_request(session_id, tokens(message["used"], 1))
+
+
+@pytest.fixture
+def returning(own_adapters):
+    register_adapter(Adapter("returning", lambda usage: None, Returning))
+    return Meter("returning")
+
+
+def test_two_ids_are_two_invocations(returning):
+    records = [*returning.read([{"run": "1"}, {"run": "2"}, {"used": 9}])]
+    assert [record.invocation_id for record in records] == ["1", "2"]
+    assert of_tokens(records) == [(None, "partial"), (9, "partial")]
+
+
+@pytest.mark.parametrize(("whole", "caveat"), [(True, None), (False, "partial")])
+def test_the_caller_may_say_that_nothing_was_missed_and_name_the_session(returning, whole, caveat):
+    returning.feed([{"run": "1"}, {"used": 9}])
+    record = returning.end("completed", whole=whole, session_id="s")
+    assert (of_tokens([record]), record.session_id, returning.pending()) == ([(9, caveat)], "s", [])
+
+
+def test_a_whole_end_makes_no_figure_of_nothing_and_no_record_of_no_invocation(returning):
+    returning.feed({"run": "1"})
+    assert of_tokens([returning.end("completed", whole=True)]) == [(None, "partial")]
+    returning.end("completed", whole=True)
+    assert returning.total.invocations == 1
+
+
+def test_only_the_very_message_before_is_a_repeat(returning):
+    reused = {"used": 1}
+    returning.feed([{"run": "1"}, reused, reused])
+    reused["used"] = 10
+    returning.feed([reused, {"used": 1}])
+    assert returning.end("completed", whole=True).tokens.input == 12
+
+
+def test_one_message_may_end_several_invocations(returning):
+    assert [record.invocation_id for record in returning.read([{"runs": ["1", "2"]}])] == ["1", "2"]

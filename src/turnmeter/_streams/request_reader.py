@@ -55,6 +55,10 @@ class RequestAccount(SessionAccount):
     def pending(self) -> InvocationUsage | None:
         return super().pending() if self._payer() is self else None
 
+    def _is_another_than(self, invocation_id: str | None) -> bool:
+        has_another_id = bool(invocation_id and self.invocation_id) and invocation_id != self.invocation_id
+        return self._has_requests or has_another_id
+
     def _payer(self) -> "RequestAccount":
         """The outermost invocation that is still open among this one and those that adopted it."""
         payer, ancestor = self, self._parent
@@ -90,10 +94,10 @@ class RequestReader(Reader[RequestAccount]):
     ) -> InvocationUsage | None:
         """An invocation starts. One that is open has lost its end, unless this prompt was `queued` behind it.
 
-        An open one that has made no request yet is this same invocation, and takes the id.
+        An open one that has made no request yet is this same invocation and takes the id, unless it has another.
         """
         record = None
-        if self.is_open(key) and self.accounts[key]._has_requests:
+        if self.is_open(key) and self.accounts[key]._is_another_than(invocation_id):
             record = self.on_end(key, None if queued else Outcome.UNFINISHED, at=at if queued else None)
         account = self.account(key) if self.is_open(key) else self._open(key)
         if not account._is_child:
@@ -188,7 +192,17 @@ class RequestReader(Reader[RequestAccount]):
 
     @override
     def abandon(self, session_id: str | None, outcome: Outcome) -> InvocationUsage | None:
+        self.rename(None, session_id)  # the caller may name what the messages did not
         self.on_uncounted_work(session_id)
+        return self.on_end(session_id, outcome)
+
+    @override
+    def end_whole(self, session_id: str | None, outcome: Outcome) -> InvocationUsage | None:
+        self.rename(None, session_id)
+        if not self.is_open(session_id):
+            return None
+        if outcome is Outcome.COMPLETED:
+            self.account(session_id).note_answer()
         return self.on_end(session_id, outcome)
 
     @override

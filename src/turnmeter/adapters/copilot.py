@@ -41,7 +41,7 @@ __all__: list[str] = []
 
 _SNAKE = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
 _CAMEL = tuple(map(camel, _SNAKE))
-_usage_fields = convention(*_SNAKE, *_CAMEL)
+_usage_fields = convention(*_SNAKE, *_CAMEL, strict=True)
 _OLDEST_EXACT = (1, 0, 60)
 _EVENTS = frozenset(
     {

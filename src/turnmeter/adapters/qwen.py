@@ -171,6 +171,10 @@ class QwenReader(Reader[Session]):
         return Session(self.harness, session_id)
 
     @override
+    def end_whole(self, session_id: str | None, outcome: Outcome) -> InvocationUsage | None:
+        return self.abandon(session_id, outcome)  # only the result has the subagents
+
+    @override
     def read(self, message: Fields, session_id: str | None) -> InvocationUsage | None:
         kind = message.get("subtype") if message.get("type") == "system" else message.get("type")
         session_id, uuid = text(message.get("session_id")) or session_id, text(message.get("uuid"))

@@ -8,7 +8,7 @@ from turnmeter.kit import convention, disjoint_tokens, fields, items, read_count
 __all__: list[str] = []
 
 _CACHE = ("cacheReadInputTokens", "cacheWriteInputTokens")
-_usage_fields = convention(*_CACHE)
+_usage_fields = convention(*_CACHE, strict=True)
 
 
 def normalize(usage: object) -> TokenUsage:

@@ -6,7 +6,7 @@ from typing import Any
 
 from typing_extensions import override
 
-from turnmeter import InvocationUsage, Reader
+from turnmeter import InvocationUsage, Outcome, Reader
 from turnmeter.kit import Fields, Recent, SessionRequired, as_json, fields, items, text
 
 from ._profiles import UNKNOWN, find_profile
@@ -90,6 +90,10 @@ class AcpReader(Reader[Session]):
             return {"result": {**as_json(message), "_meta": meta}}
         update = {**as_json(message), "_meta": meta} if raw["session_update"] in _UPDATES or meta else {}
         return {"method": "session/update", "params": {"sessionId": session_id, "update": update}}
+
+    @override
+    def end_whole(self, session_id: str | None, outcome: Outcome) -> InvocationUsage | None:
+        return self.abandon(session_id, outcome)  # only the prompt's response has its usage
 
     @override
     def read(self, message: Fields, session_id: str | None) -> InvocationUsage | None:

@@ -15,7 +15,7 @@ _SNAKE = (
 )
 _CAMEL = tuple(map(camel, _SNAKE))
 _FULLER_ROW = ("inputTokens", "outputTokens", "cachedInputTokens", "cachedWriteTokens")
-_usage_fields = convention(*_SNAKE, *_CAMEL)
+_usage_fields = convention(*_SNAKE, *_CAMEL, strict=True)
 
 
 def normalize(usage: object, *, agent: str | None = None, version: str | None = None) -> TokenUsage:

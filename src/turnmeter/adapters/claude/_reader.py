@@ -78,6 +78,10 @@ class ClaudeReader(Reader[Session]):
         return {**raw, "type": "stream_event"} if "event" in raw else {}
 
     @override
+    def end_whole(self, session_id: str | None, outcome: Outcome) -> InvocationUsage | None:
+        return self.abandon(session_id, outcome)  # only the result has all output, and the subagents
+
+    @override
     def read(self, message: Fields, session_id: str | None) -> InvocationUsage | None:
         kind = _kind(message)
         if kind == "control_response":  # the answer to `get_usage` names no session, and may precede its `init`

@@ -5,7 +5,7 @@ from turnmeter.kit import camel, convention, inclusive_tokens, read_counts
 
 _SNAKE = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens", "reasoning_output_tokens")
 _CAMEL = tuple(map(camel, _SNAKE))
-_usage_fields = convention(*_SNAKE, *_CAMEL)
+_usage_fields = convention(*_SNAKE, *_CAMEL, strict=True)
 
 
 def normalize(usage: object) -> TokenUsage:
