@@ -58,6 +58,7 @@ def test_every_record_has_a_key_that_a_twin_at_the_same_time_does_not_share(name
 def test_an_open_invocation_has_the_key_that_it_ends_with(name):
     recording = RECORDINGS[name]
     meter, open_keys, has_keys = Meter(recording.harness), set(), keys_of(recording.records())
+    has_keys = has_keys and recording.harness != "cline"  # only its result has anything to make one from
     for line in recording.lines():
         if record := meter.feed(line):
             open_keys.discard(record.key)

@@ -32,7 +32,7 @@ def replay(simulator, history, *, times=1, only=None, with_state=True, stated=Tr
             records = [record for _ in range(times) if (record := meter.feed(json.dumps(sent.message)))]
             assert len(records) == (sent.bill is not None), sent
             pairs += [(record, sent) for record in records]
-        unfinished = {record.session_id.partition("-")[0]: record for record in meter.close()}
+        unfinished = {(record.session_id or "s0").partition("-")[0]: record for record in meter.close()}
         pairs += [(unfinished.pop(sent.session), sent) for sent in mine if not sent.message]
         assert not unfinished
         state = MeterState.model_validate_json(meter.state().model_dump_json()) if with_state else None

@@ -42,6 +42,8 @@ def test_gemini_live_and_empty_metadata():
         "gemini",
         "bedrock",
         *[*HARNESS_CASES][1:5],
+        "cline",
+        "droid",
         "langchain",
         "pydantic-ai",
     ],

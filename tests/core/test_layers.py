@@ -122,7 +122,13 @@ def test_adapters_and_log_readers_neither_use_nor_shadow_a_private_member_of_the
 
 @pytest.mark.parametrize("module", [name for name in MODULES if room_of(name) in CORE and name != "_streams.registry"])
 def test_the_core_names_no_harness(module):
-    assert re.findall(r"(?i)claude|codex|\bacp\b|opencode|copilot|gemini|qwen", MODULES[module].read_text()) == []
+    assert (
+        re.findall(
+            r"(?i)claude|codex|\bacp\b|opencode|copilot|gemini|qwen|openhands|cline|hermes|droid|kilo",
+            MODULES[module].read_text(),
+        )
+        == []
+    )
 
 
 def python(code):
@@ -133,6 +139,13 @@ def test_importing_loads_no_edge_and_no_adapter():
     loaded = python("import sys, turnmeter; print(*sys.modules)").stdout.split()
     assert "turnmeter._streams.meter" in loaded
     assert not {f"turnmeter.{name}" for name in (*EDGES, "adapters", "apis")} & set(loaded)
+
+
+@pytest.mark.parametrize("name", ["openhands", "cline", "hermes", "droid", "mini-swe-agent", "deepagents"])
+def test_only_the_adapter_that_is_asked_for_is_loaded(name):
+    loaded = python(f"import sys, turnmeter; turnmeter.Meter({name!r}); print(*sys.modules)").stdout.split()
+    adapters = [module for module in loaded if module.startswith("turnmeter.adapters.")]
+    assert adapters == [f"turnmeter.adapters.{name.replace('-', '_')}"]
 
 
 @pytest.mark.parametrize("name", PUBLIC)

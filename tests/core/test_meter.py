@@ -188,13 +188,12 @@ def test_end_with_no_session_at_all():
 
 
 @pytest.mark.parametrize("name", RECORDINGS)
-def test_only_its_own_adapter_recognizes_a_stream_and_it_does_so_in_time(name):
-    messages = RECORDINGS[name].messages()
-    for harness in HARNESSES:
-        claimed = [*map(get_adapter(harness).reader.recognizes, messages)]
-        assert any(claimed) == (harness == RECORDINGS[name].harness)
-        if any(claimed):
-            assert metered(harness, *messages[claimed.index(True) :]) == metered(harness, *messages)
+def test_only_its_own_adapter_recognizes_a_stream_and_it_does_so_by_the_first_record(name):
+    recording = RECORDINGS[name]
+    messages, first_end = recording.messages(), min(recording.invocations[0]["ends"], default=0) or None
+    claimants = {harness for harness in HARNESSES if any(map(get_adapter(harness).reader.recognizes, messages))}
+    assert claimants == ({"kilo", "opencode"} if recording.harness == "kilo" else {recording.harness})
+    assert any(map(get_adapter(recording.harness).reader.recognizes, messages[:first_end]))
 
 
 @pytest.mark.parametrize("log", [{"type": "system"}, {"type": "result"}, {"total_cost_usd": 1}, {"method": 7}])

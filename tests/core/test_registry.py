@@ -9,10 +9,13 @@ from helpers import tokens
 
 from turnmeter import Adapter, UsageError, adapter_names, get_adapter, normalize, register_adapter
 
-BUILT_IN = [
-    *("acp", "anthropic", "bedrock", "claude", "codex", "copilot", "gemini", "gemini-cli"),
-    *("langchain", "openai", "opencode", "pi", "pydantic-ai", "qwen"),
-]
+BUILT_IN = sorted(
+    [
+        *("anthropic", "bedrock", "gemini", "langchain", "openai", "pydantic-ai"),
+        *("acp", "claude", "codex", "copilot", "gemini-cli", "opencode", "pi", "qwen"),
+        *("cline", "deepagents", "droid", "hermes", "kilo", "mini-swe-agent", "openhands"),
+    ]
+)
 
 
 @pytest.fixture(scope="module")

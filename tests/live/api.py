@@ -20,6 +20,8 @@ SCRIPTS = {
     "fails": ["tool", "error"],
     "hangs": ["tool", "hang"],
     "twin": ["spawn twin", "text"],
+    "task": ["task", "text"],
+    "submits": ["tool", "submit"],
     "background": ["spawn background", "text"],
     "slow": ["slow tool", "slow tool", "text"],
     "loop": ["slow tool"] * 60 + ["text"],
@@ -31,6 +33,8 @@ CALLS = {
     "list_directory": {"dir_path": "."},
     "glob": {"pattern": "*.txt"},
     "count_words": {"text": "one two"},
+    "think": {"thought": "Look first."},
+    "todo": {"todos": [{"id": "1", "content": "Look.", "status": "pending"}]},
 }
 
 
@@ -72,6 +76,10 @@ class ScriptedApi(ThreadingHTTPServer):
             tools = [each for tool in body["tools"] for each in tool.get("functionDeclarations") or [tool]]
             names = {tool.get("function", tool).get("name") for tool in tools}
             call = next((name, CALLS[name]) for name in sorted(CALLS, key=lambda name: name == "bash") if name in names)
+        elif step == "task":
+            call = "task", {"description": f"[[{prompt}:child]]", "subagent_type": "general-purpose"}
+        elif step == "submit":
+            call = "bash", {"command": "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"}
         elif step.startswith("spawn"):
             in_background = step == "spawn background"
             task = {"description": "Look", "prompt": f"[[{prompt}:{'slow' if in_background else 'child'}]]"}
@@ -101,6 +109,12 @@ def messages_events(entry, call):
         {"type": "message_delta", "usage": usage, "delta": {"stop_reason": "tool_use" if call else "end_turn"}},
         {"type": "message_stop"},
     ]
+
+
+def whole_message(events, call):
+    start, block, _, _, end, _ = events
+    content = block["content_block"] | ({"input": call[1]} if call else {"text": "Done."})
+    return start["message"] | {"content": [content], "usage": end["usage"]} | end["delta"]
 
 
 def responses_events(entry, call):
@@ -184,7 +198,9 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(400, "application/json", json.dumps(error))
         events = render(entry, call)
         if not body.get("stream"):
-            return self.reply(200, "application/json", json.dumps(events[-1]["response"]))
+            return self.reply(
+                200, "application/json", json.dumps(events[-1].get("response") or whole_message(events, call))
+            )
         events = events[:3] if step == "hang" else events
         self.reply(200, "text/event-stream", "".join(map(server_sent, events)))
         if step == "hang":

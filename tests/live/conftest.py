@@ -6,10 +6,9 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from claude_agent_sdk import ClaudeAgentOptions
 
 from .api import ScriptedApi
-from .rig import BUNDLED, Rig
+from .rig import Rig, bundled_claude
 
 GET_FLAGS, SET_FLAGS, UP = 0x8913, 0x8914, 1
 
@@ -40,6 +39,8 @@ def rig(loopback_only, tmp_path, monkeypatch, request):
 @pytest.fixture
 def options(rig):
     """Claude Code's, for one process."""
+    from claude_agent_sdk import ClaudeAgentOptions  # the environments of other SDKs lack it
+
     os.environ.update(
         ANTHROPIC_BASE_URL=rig.api.url,
         ANTHROPIC_API_KEY="dummy",
@@ -51,7 +52,7 @@ def options(rig):
         CLAUDE_AGENT_SDK_SKIP_VERSION_CHECK="1",
     )
     return lambda resume=None, **more: ClaudeAgentOptions(
-        cli_path=rig.teed(BUNDLED, resumed=bool(resume)),
+        cli_path=rig.teed(bundled_claude(), resumed=bool(resume)),
         model="claude-sonnet-4-6",
         permission_mode="default",
         allowed_tools=["Bash(echo:*)", "Agent"],

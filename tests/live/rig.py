@@ -7,10 +7,11 @@ import platform
 import shlex
 import subprocess
 import time
+from importlib.resources import files
 from itertools import accumulate
 from pathlib import Path
+from types import SimpleNamespace
 
-import claude_agent_sdk
 from corpus import COUNTS, Recording, flat
 
 # List prices in USD for a million tokens, in the order of COUNTS.
@@ -18,7 +19,17 @@ PRICES = {"claude-sonnet-4-6": (3, 15, 0.3, 3.75), "claude-haiku-4-5": (1, 5, 0.
 MODULES = Path(__file__).parent / "node_modules"  # from `npm install --prefix tests/live`
 MACHINE = {"x86_64": "x64", "aarch64": "arm64"}.get(platform.machine())
 OPENCODE = str(MODULES / f"opencode-linux-{MACHINE}" / "bin" / "opencode")
-BUNDLED = Path(claude_agent_sdk.__file__).parent / "_bundled" / "claude"
+
+
+def bundled_claude():
+    return files("claude_agent_sdk") / "_bundled" / "claude"
+
+
+def lines_of(page):
+    """What a page's first `py` block defines. Such a block needs a harness, so it runs here and nowhere else."""
+    names = {}
+    exec((Path(__file__).parents[2] / page).read_text().partition("```py\n")[2].partition("```")[0], names)
+    return SimpleNamespace(**names)
 
 
 def run(coroutine):

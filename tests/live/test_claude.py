@@ -1,6 +1,5 @@
 import asyncio
 import signal
-from pathlib import Path
 
 import claude_agent_sdk
 import claude_runtime
@@ -9,7 +8,7 @@ from claude_agent_sdk import ClaudeSDKClient, query
 from turnmeter import Meter, MeterState, logs
 from turnmeter.budget import Budget
 
-from .rig import BUNDLED, PRICES, counts, run
+from .rig import PRICES, bundled_claude, counts, lines_of, run
 
 
 async def only_record(meter, messages):
@@ -92,15 +91,13 @@ def test_the_log_gives_the_streams_figures_and_the_baseline_after_a_kill(rig, op
     assert (logged.tokens, logged.cost, logged.session_id) == (streamed.tokens, streamed.cost, streamed.session_id)
 
     session = streamed.session_id
-    rig.kill_when_it_hangs([BUNDLED, "-p", rig.prompt("hangs"), "--resume", session], signal.SIGKILL)
+    rig.kill_when_it_hangs([bundled_claude(), "-p", rig.prompt("hangs"), "--resume", session], signal.SIGKILL)
     # The subagent runs on the main model, so nothing in the stream could prove the baseline.
     rig.assert_exact(ask("twin", Meter("claude", state=logs.state(home, session)), session))
     assert {request["model"] for request in rig.requests(-1)} == {"claude-sonnet-4-6"}
 
 
 def test_the_readmes_loop(rig, options, capsys):
-    readme, names = (Path(__file__).parents[2] / "README.md").read_text(), {}
-    exec(readme.partition("```py\n")[2].partition("```")[0], names)
     rig.process()
-    run(names["ask"](rig.prompt("plain")))
+    run(lines_of("README.md").ask(rig.prompt("plain")))
     assert capsys.readouterr().out.startswith(f"{rig.cost()} None input={rig.billed()['input']} ")

@@ -174,6 +174,26 @@ HARNESS_CASES = {
         {"input_tokens": 90, "cache_read_input_tokens": 50, "output_tokens": 9, "total_tokens": 99},
         tokens(40, 9, 50, 0),
     ),
+    "openhands": (
+        "openhands",
+        {"prompt_tokens": 90, "completion_tokens": 9, "cache_read_tokens": 50, "cache_write_tokens": 30},
+        tokens(10, 9, 50, 30),
+    ),
+    "cline": (
+        "cline",
+        {"inputTokens": 90, "outputTokens": 9, "cacheReadTokens": 50, "cacheWriteTokens": 30},
+        tokens(10, 9, 50, 30),
+    ),
+    "hermes": (
+        "hermes",
+        {"input_tokens": 1, "output_tokens": 9, "cache_read_tokens": 7, "cache_write_tokens": 5, "reasoning_tokens": 2},
+        tokens(1, 9, 7, 5, 2),
+    ),
+    "droid": (
+        "droid",
+        {"inputTokens": 1, "outputTokens": 9, "cacheReadTokens": 7, "cacheCreationTokens": 5, "thinkingTokens": 0},
+        tokens(1, 9, 7, 5),
+    ),
 }
 FRAMEWORK_CASES = {
     "langchain": (

@@ -9,7 +9,10 @@ from .reader import Adapter
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-HARNESSES = ("claude", "codex", "acp", "opencode", "copilot", "pi", "gemini-cli", "qwen")
+HARNESSES = (
+    *("claude", "codex", "acp", "opencode", "copilot", "pi", "gemini-cli", "qwen"),
+    *("openhands", "deepagents", "mini-swe-agent", "cline", "hermes", "droid", "kilo"),
+)
 _APIS = ("anthropic", "openai", "gemini", "bedrock", "langchain", "pydantic-ai")
 _BUILT_IN = (*HARNESSES, *_APIS)
 # A user's own adapter under one of the other names may be older than ours, and keeps its place.

@@ -8,6 +8,8 @@ from itertools import count
 
 from turnmeter import CacheUsage
 
+from . import ZERO
+
 SECRET = "words of the conversation"
 MODEL = "claude-haiku-4-5"
 
@@ -179,4 +181,108 @@ class Qwen(Renderer):
         return [self.line("result", result=SECRET, num_turns=1, usage=self.usage(self.total))]
 
 
-RENDERERS = [OpenCode, Copilot, Pi, GeminiCli, Qwen]
+class Kilo(OpenCode):
+    HARNESS = "kilo"
+
+    def start(self):
+        return [self.event("session.turn.open"), *super().start()]
+
+
+class Cline(Renderer):
+    HARNESS, HAS_COST, INTERLEAVES = "cline", True, False
+
+    def status(self, status):
+        return {"type": "status", "payload": {"sessionId": self.session, "status": status}}
+
+    def event(self, kind, **more):
+        return {"type": "agent_event", "payload": {"sessionId": self.session, "event": {"type": kind, **more}}}
+
+    def start(self):
+        return [self.status("running")]
+
+    def dropped(self):
+        return [self.event("iteration_start"), self.event("content_start", text=SECRET)]
+
+    def request(self, tokens, cost):
+        counts = {"inputTokens": tokens.total_input, "outputTokens": tokens.output, "cost": cost}
+        counts |= {"cacheReadTokens": tokens.cache.read, "cacheWriteTokens": tokens.cache.write}
+        return [*self.dropped(), self.event("usage", **counts)]
+
+    def end(self):
+        return [self.status("idle"), {"finishReason": "completed", "text": SECRET, "model": {"id": MODEL}}]
+
+
+class Droid(Renderer):
+    HARNESS = "droid"
+    total = ZERO
+
+    def event(self, kind, **more):
+        return {"params": {"sessionId": self.session, "notification": {"type": kind, **more}}}
+
+    def usage(self, tokens):
+        counts = {"inputTokens": tokens.input, "outputTokens": tokens.output, "thinkingTokens": 0}
+        return counts | {"cacheReadTokens": tokens.cache.read, "cacheCreationTokens": tokens.cache.write}
+
+    def start(self):
+        self.turn, self.own = self.new_id(), ZERO
+        return [self.event("create_message", message={"role": "user", "id": self.turn, "content": SECRET})]
+
+    def dropped(self):
+        return [self.event("assistant_text_delta", messageId=self.new_id())]
+
+    def request(self, tokens, cost):
+        self.own, self.total = self.own + tokens, self.total + tokens
+        return [*self.dropped(), self.event("session_token_usage_changed", tokenUsage=self.usage(self.total))]
+
+    def end(self):
+        usages = {"tokenUsage": self.usage(self.own), "cumulativeTokenUsage": self.usage(self.total)}
+        return [self.event("agent_turn_completed", reason="completed", turnId=self.turn, **usages)]
+
+
+class DeepAgents(Renderer):
+    HARNESS, INTERLEAVES = "deepagents", False
+
+    def update(self, node, update=None):
+        return {"type": "updates", "ns": [], "data": {node: update}}
+
+    def answer(self, **more):
+        return self.update("model", {"messages": [{"type": "ai", "id": self.new_id(), "content": SECRET, **more}]})
+
+    def start(self):
+        return [self.update("Middleware.before_agent")]
+
+    def dropped(self):
+        return [self.answer()]
+
+    def request(self, tokens, cost):
+        cache = {"cache_read": tokens.cache.read, "cache_creation": tokens.cache.write}
+        usage = {"input_tokens": tokens.total_input, "output_tokens": tokens.output, "input_token_details": cache}
+        return [self.answer(usage_metadata=usage)]
+
+    def end(self):
+        config = {"configurable": {"thread_id": self.session, "checkpoint_id": self.new_id()}}
+        return [{"next": [], "tasks": [], "config": config}]
+
+
+class MiniSweAgent(Renderer):
+    HARNESS, HAS_COST, INTERLEAVES = "mini-swe-agent", True, False
+
+    def answer(self, usage, cost):
+        return {"role": "assistant", "extra": {"response": {"id": self.new_id(), "usage": usage}, "cost": cost}}
+
+    def start(self):
+        return [{"role": "user", "content": SECRET}]
+
+    def dropped(self):
+        return [self.answer({"prompt_tokens": 0, "completion_tokens": 0}, 0.0)]
+
+    def request(self, tokens, cost):
+        cache = {"cached_tokens": tokens.cache.read, "cache_creation_tokens": tokens.cache.write}
+        usage = {"prompt_tokens": tokens.total_input, "completion_tokens": tokens.output}
+        return [self.answer(usage | {"prompt_tokens_details": cache}, cost)]
+
+    def end(self):
+        return [{"role": "exit", "extra": {"exit_status": "Submitted"}}]
+
+
+RENDERERS = [OpenCode, Copilot, Pi, GeminiCli, Qwen, Kilo, Cline, Droid, DeepAgents, MiniSweAgent]

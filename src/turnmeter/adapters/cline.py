@@ -1,0 +1,139 @@
+"""Cline's SDK: the events of `ClineCore.subscribe`, and the result that `send` returns. Observed in 0.0.83.
+
+A prompt runs from the status `running` to `idle`, and its result follows. Each request is an iteration, with a `usage`
+event. A subagent's events look just like its parent's, and the result leaves them out, so the events are what counts.
+No event has an id. Only the result names the model, and it names no session.
+"""
+
+import re
+from typing import Any
+
+from typing_extensions import override
+
+from turnmeter import Adapter, InvocationUsage, Outcome, TokenUsage
+from turnmeter.kit import (
+    Fields,
+    RequestAccount,
+    RequestReader,
+    as_time,
+    convention,
+    dig,
+    inclusive_tokens,
+    read_counts,
+    text,
+)
+
+__all__: list[str] = []
+
+_NAMES = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens")
+_usage_fields = convention(*_NAMES, strict=True)
+_OUTCOMES: dict[str | None, Outcome] = {"completed": Outcome.COMPLETED, "aborted": Outcome.CANCELLED}
+
+
+def normalize(usage: object) -> TokenUsage:
+    return inclusive_tokens(*read_counts(_usage_fields(usage), _NAMES, 2))
+
+
+class Prompt(RequestAccount):
+    def __init__(self, harness: str, *, session_id: str | None = None) -> None:
+        super().__init__(harness, session_id=session_id)
+        self.iterations_without_usage = 0
+        self.has_content = False  # in the latest iteration
+        self.has_events = False
+        self.has_subagent = False
+
+
+class ClineReader(RequestReader):
+    noise = re.compile(r'\{"type": ?+"chunk"')
+    drops_repeats = True
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._last_idle: str | None = None  # the session whose result comes next
+
+    @staticmethod
+    @override
+    def recognizes(message: Fields) -> bool:
+        if message.get("type") in ("status", "agent_event"):
+            return "sessionId" in dig(message, "payload")
+        return "finishReason" in message and "totalCost" in dig(message, "usage")
+
+    @override
+    def new_account(self, session_id: str | None) -> Prompt:
+        return Prompt(self.harness, session_id=session_id)
+
+    @override
+    def read(self, message: Fields, session_id: str | None) -> InvocationUsage | None:
+        if "finishReason" in message:
+            return self._on_result(session_id or self._last_idle, message)
+        payload = dig(message, "payload")
+        key = text(payload.get("sessionId")) or session_id
+        if message.get("type") == "agent_event":
+            self._on_event(key, dig(payload, "event"))
+        elif message.get("type") == "status":
+            return self._on_status(key, payload.get("status"))
+        return None
+
+    def _prompt(self, key: str | None) -> Prompt:
+        prompt = self.on_work(key)
+        assert isinstance(prompt, Prompt)
+        return prompt
+
+    def _on_status(self, key: str | None, status: object) -> InvocationUsage | None:
+        if status == "running":
+            has_no_result = self.is_open(key) and self._prompt(key).is_whole
+            return self.on_start(key, queued=has_no_result)
+        if status == "idle":
+            self._last_idle = key
+            if self.is_open(key):
+                self._stop(key).is_whole = True
+        return None
+
+    def _on_event(self, key: str | None, event: Fields) -> None:
+        prompt = self._prompt(key)
+        prompt.has_events = True
+        self._last_idle = self._last_idle or key
+        match event.get("type"):
+            case "iteration_start":
+                prompt.iterations_without_usage += 1
+                prompt.has_content = False
+            case "content_start":
+                prompt.has_content = True
+                if event.get("toolName") == "spawn_agent":  # nothing names its model
+                    prompt.has_subagent = True
+                    prompt.keep_unnamed()
+            case "usage":  # a cost of 0 is left out
+                prompt.iterations_without_usage -= 1
+                self.on_request(key, prompt.read_tokens(normalize, event), cost=event.get("cost", 0))
+            case "error":
+                prompt.outcome = Outcome.FAILED
+                if not prompt.has_content:  # a dropped answer would have had some
+                    prompt.iterations_without_usage -= 1
+                    self.on_refusal(key)
+            case "done":
+                prompt.outcome = _OUTCOMES.get(text(event.get("reason")), Outcome.FAILED)
+            case "notice" if event.get("reason") in ("auto_compaction", "manual_compaction"):
+                self.on_uncounted_work(key)
+
+    def _stop(self, key: str | None) -> Prompt:
+        prompt = self._prompt(key)
+        if prompt.iterations_without_usage > 0:
+            self.on_uncounted_work(key)
+        return prompt
+
+    def _on_result(self, key: str | None, result: Fields) -> InvocationUsage | None:
+        prompt = self._stop(key)
+        if not prompt.has_events:  # so it may hide subagents and compaction
+            tokens = prompt.read_tokens(normalize, result.get("usage"))
+            self.on_request(key, tokens, cost=dig(result, "usage").get("totalCost"), is_sum=True)
+            self.on_uncounted_work(key)
+        if not prompt.has_subagent:
+            prompt.name_model(text(dig(result, "model").get("id")) or "")
+        started_at = as_time(result.get("startedAt"))
+        prompt.identify(key, started_at.isoformat() if started_at else None)
+        prompt.describe(started_at=started_at)
+        outcome = _OUTCOMES.get(text(result["finishReason"]), Outcome.FAILED)
+        return self.on_end(key, outcome, at=as_time(result.get("endedAt")))
+
+
+ADAPTER = Adapter("cline", normalize, ClineReader)

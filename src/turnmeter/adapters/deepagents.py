@@ -1,0 +1,157 @@
+"""Deep Agents: what `stream` or `astream` yields in the mode `updates`, as tuples or dicts. Observed in 0.7.32.
+
+A run starts with the update of a `before_agent` node. Each request is an `ai` message in an update of the node `model`,
+and a subagent's come only with `subgraphs=True`. Other nodes and modes repeat old messages. There is no cost.
+
+No part ends a run or names its thread. The `StateSnapshot` of `get_state()` does both, and so does `Meter.end`.
+"""
+
+import re
+from typing import Any
+
+from typing_extensions import override
+
+from turnmeter import Adapter, InvocationUsage, Outcome, get_adapter
+from turnmeter.kit import Fields, Recent, RequestAccount, RequestReader, dig, fields, items, text
+
+__all__: list[str] = []
+
+normalize = get_adapter("langchain").normalize
+
+_REFUSAL = re.compile(r"""\w+\(['"](?:Error code: )?[45]\d\d\b""")  # the `repr` of a provider's error
+
+
+class Run(RequestAccount):
+    def __init__(self, harness: str, *, session_id: str | None = None) -> None:
+        super().__init__(harness, session_id=session_id)
+        self.subagents: set[str | None] = set()  # the calls of the tool `task` that have no result yet
+        self.has_heard_a_subagent = False
+
+
+class DeepAgentsReader(RequestReader):
+    noise = re.compile(r'\{"type": ?+"(?:values|messages)"')
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._interrupted: Recent[str | None] = Recent()  # threads that wait for a human, and go on with no start
+
+    @staticmethod
+    @override
+    def recognizes(message: Fields) -> bool:
+        return message.get("type") == "updates" and "ns" in message and "data" in message
+
+    @override
+    def new_account(self, session_id: str | None) -> Run:
+        return Run(self.harness, session_id=session_id)
+
+    @override
+    def unwrap(self, message: object, session_id: str | None) -> Fields:
+        match message:
+            case tuple() if hasattr(message, "tasks"):
+                return _named(message)
+            case (namespace, str(mode), data):
+                return {"type": mode, "ns": namespace, "data": data}
+            case (str(mode), data):
+                return {"type": mode, "ns": (), "data": data}
+            case (tuple(namespace), data):
+                return {"type": "updates", "ns": namespace, "data": data}
+        return fields(message)
+
+    @override
+    def read(self, message: Fields, session_id: str | None) -> InvocationUsage | None:
+        if "next" in message and "tasks" in message:
+            return self._on_snapshot(session_id, message)
+        if "ns" not in message:  # a bare update, as with one mode, or a tuple that was saved as a JSON array
+            is_a_subagents = self.is_open(session_id) and bool(self._run(session_id).subagents)
+            return self._on_update(session_id, message, is_a_subagents=is_a_subagents)
+        if message.get("type") == "updates":
+            return self._on_update(session_id, dig(message, "data"), is_a_subagents=bool(message["ns"]))
+        return None
+
+    def _run(self, key: str | None) -> Run:
+        if key in self._interrupted and not self.is_open(key):
+            del self._interrupted[key]
+            self.on_start(key)
+        run = self.on_work(key)
+        assert isinstance(run, Run)
+        return run
+
+    def _on_update(self, key: str | None, nodes: Fields, *, is_a_subagents: bool) -> InvocationUsage | None:
+        record = None
+        for node, update in nodes.items():
+            if node.endswith(".before_agent") and not is_a_subagents:
+                self._interrupted.pop(key, None)
+                record = record or self.on_start(key)
+            elif node == "model":
+                self._on_model(key, update, is_a_subagents=is_a_subagents)
+            elif node == "tools":
+                self._on_tools(key, update)
+            elif node == "__interrupt__":
+                self._interrupted.put(key, None)
+        return record
+
+    def _on_model(self, key: str | None, update: object, *, is_a_subagents: bool) -> None:
+        for answer in _messages_in(update):
+            answer_id = text(answer.get("id"))
+            if answer.get("type") != "ai" or (answer_id and self.is_repeat(answer_id)):
+                continue
+            run = self._run(key)
+            run.invocation_id = run.invocation_id or answer_id
+            run.identify(answer_id)
+            run.has_heard_a_subagent |= is_a_subagents
+            calls = map(fields, items(answer.get("tool_calls")))
+            run.subagents.update(text(call.get("id")) for call in calls if call.get("name") == "task")
+            tokens = run.read_tokens(normalize, answer.get("usage_metadata"))
+            self.on_request(key, tokens, model=text(dig(answer, "response_metadata").get("model_name")))
+            if any(write.get("_summarization_event") for write in _writes_in(update)):  # its request is in no part
+                self.on_uncounted_work(key)
+
+    def _on_tools(self, key: str | None, update: object) -> None:
+        run = self._run(key)
+        for result in _messages_in(update):
+            if result.get("name") == "task" and not run.has_heard_a_subagent:
+                self.on_uncounted_work(key)
+            run.subagents.discard(text(result.get("tool_call_id")))
+
+    def _on_snapshot(self, key: str | None, snapshot: Fields) -> InvocationUsage | None:
+        config = dig(snapshot, "config", "configurable")
+        if self.is_repeat((text(config.get("checkpoint_id")), "snapshot")) and not self.is_open(key):
+            return None
+        errors = [_as_text(error) for task in _each(snapshot["tasks"]) if (error := _named(task).get("error"))]
+        is_refused = any(map(_REFUSAL.match, errors))
+        was_answering = "model" in _each(snapshot["next"]) and not is_refused and key not in self._interrupted
+        is_in_a_subagent = self._run(key).subagents and key not in self._interrupted
+        if was_answering or is_in_a_subagent:
+            self.on_uncounted_work(key)
+        elif is_refused:
+            self.on_refusal(key)
+        thread = key or text(config.get("thread_id"))
+        self.rename(key, thread)
+        if any(error.startswith("CancelledError") for error in errors):
+            return self.on_end(thread, Outcome.CANCELLED)
+        return self.on_end(thread, Outcome.FAILED if errors else Outcome.COMPLETED)
+
+
+def _named(value: Any) -> Fields:
+    """LangGraph's snapshots and tasks are named tuples."""
+    return fields(value._asdict() if hasattr(value, "_asdict") else value)
+
+
+def _each(values: object) -> list[Any]:
+    return [*values] if isinstance(values, tuple) else items(values)
+
+
+def _as_text(error: object) -> str:
+    return error if isinstance(error, str) else repr(error)
+
+
+def _writes_in(update: object) -> list[Fields]:
+    """A node that returns several commands has a list of updates."""
+    return [*map(fields, items(update) or [update])]
+
+
+def _messages_in(update: object) -> list[Fields]:
+    return [fields(message) for write in _writes_in(update) for message in items(write.get("messages"))]
+
+
+ADAPTER = Adapter("deepagents", normalize, DeepAgentsReader)

@@ -1,0 +1,174 @@
+"""The OpenHands SDK: the events of a conversation's callback, and after each run its state. Observed in 1.58.2.
+
+No event has usage, names the conversation or ends a run. The state does all three: its `stats` have an entry for each
+LLM and each subagent's task, which lists every request that it ever made. A run's requests are those that were not in
+the last state. In a conversation's first state, the events tell them from an earlier process's, so a resume needs no
+baseline.
+"""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from typing_extensions import override
+
+from turnmeter import Adapter, Caveat, InvocationUsage, Outcome, TokenUsage
+from turnmeter.kit import (
+    Fields,
+    Recent,
+    RequestReader,
+    convention,
+    dig,
+    fields,
+    inclusive_tokens,
+    items,
+    read_counts,
+    text,
+)
+
+__all__: list[str] = []
+
+_NAMES = ("prompt_tokens", "completion_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
+_usage_fields = convention(*_NAMES)
+_OUTCOMES = {"finished": Outcome.COMPLETED, "waiting_for_confirmation": Outcome.COMPLETED, "paused": Outcome.CANCELLED}
+
+
+def normalize(usage: object) -> TokenUsage:
+    return inclusive_tokens(*read_counts(_usage_fields(usage), _NAMES, 2))
+
+
+@dataclass(slots=True)
+class Signs:
+    """What the events have shown since the last state."""
+
+    responses: set[str | None] = field(default_factory=set)
+    tasks: set[str] = field(default_factory=set)  # by the name of their entry
+    is_new_conversation: bool = False
+
+
+class Request(NamedTuple):
+    response_id: str | None
+    model: str | None
+    usage: object
+    cost: object
+
+
+Listed = dict[str, tuple[int, str | None]]
+"""For each entry of the stats, how many requests it had, and the id of the last."""
+
+
+class OpenHandsReader(RequestReader):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._signs: Recent[str | None, Signs] = Recent()
+        self._listed: Recent[str | None, Listed] = Recent()  # by conversation
+        self._stopped_early: Recent[str | None] = Recent()  # its next run needs no message
+
+    @staticmethod
+    @override
+    def recognizes(message: Fields) -> bool:
+        is_event = "source" in message and message.get("kind") in ("SystemPromptEvent", "MessageEvent", "ActionEvent")
+        return is_event or "usage_to_metrics" in dig(message, "stats")
+
+    @override
+    def unwrap(self, message: Any, session_id: str | None) -> Fields:
+        raw = fields(message)
+        if "execution_status" in raw:
+            return {"id": str(raw["id"]), "execution_status": raw["execution_status"].value, "stats": raw["stats"]}
+        return {**raw, "kind": type(message).__name__} if "source" in raw else {}
+
+    @override
+    def read(self, message: Fields, session_id: str | None) -> InvocationUsage | None:
+        if "execution_status" in message:
+            return self._on_state(session_id, message)
+        event_id = text(message.get("id"))
+        if "kind" in message and event_id and not self.is_repeat(event_id):
+            self._on_event(session_id, event_id, message)
+        return None
+
+    def _on_event(self, key: str | None, event_id: str, event: Fields) -> None:
+        signs = self._signs.get(key) or Signs()
+        self._signs.put(key, signs)
+        signs.is_new_conversation |= event["kind"] == "SystemPromptEvent"  # a resumed one replays no events
+        is_prompt = event["kind"] == "MessageEvent" and event.get("source") == "user"
+        response, task = text(event.get("llm_response_id")), text(dig(event, "observation").get("task_id"))
+        if not self.is_open(key) and (is_prompt or (response and key in self._stopped_early)):
+            self.on_start(key, event_id)
+            self.account(key).identify(event_id)
+            if signs.responses:  # the last run ended with no state, so its requests are still to come
+                self.account(key).note(Caveat.SHARED)
+        if response:
+            signs.responses.add(response)
+            self.on_work(key).note_answer()
+        if task:
+            signs.tasks.add(f"task:{task}")
+        if event["kind"] == "InterruptEvent":  # the request in flight is not listed
+            self.on_uncounted_work(key)
+
+    def _on_state(self, key: str | None, state: Fields) -> InvocationUsage | None:
+        conversation, signs = text(state.get("id")), self._signs.pop(key, Signs())
+        was_listed = self._listed.get(conversation)
+        if was_listed is None and (signs.is_new_conversation or self.resumed is False):
+            was_listed = {}
+        listed: Listed = {}
+        for name, metrics in dig(state, "stats", "usage_to_metrics").items():
+            requests = _requests_in(fields(metrics))
+            ids = [request.response_id for request in requests]
+            listed[name] = len(ids), ids[-1] if ids else None
+            for request in requests[_first_new(name, ids, was_listed, signs) :]:
+                self._count(key, request)
+                signs.responses.discard(request.response_id)
+            if name in signs.tasks and requests:
+                signs.tasks.remove(name)
+        self._listed.put(conversation, listed)
+        is_joined_late = was_listed is None and self.resumed is None and any(count for count, _ in listed.values())
+        if not self.is_open(key) and not is_joined_late:
+            return None
+        if not self.is_open(key) or signs.responses or signs.tasks:  # the agent server's stats have no lists
+            self.on_uncounted_work(key)
+        return self._end_run(key, conversation, text(state["execution_status"]) or "")
+
+    def _count(self, key: str | None, request: Request) -> None:
+        account = self.on_work(key)
+        account.identify(account.invocation_id or request.response_id)
+        tokens = account.read_tokens(normalize, request.usage)
+        self.on_request(key, tokens, model=request.model, cost=request.cost)
+
+    def _end_run(self, key: str | None, conversation: str | None, status: str) -> InvocationUsage | None:
+        self._stopped_early.pop(key, None)
+        if status != "finished":
+            self._stopped_early.put(key, None)
+        if status == "error":
+            self.on_refusal(key)
+        session_id = key or conversation
+        self.rename(key, session_id)
+        return self.on_end(session_id, _OUTCOMES.get(status, Outcome.FAILED))
+
+
+def _requests_in(metrics: Fields) -> list[Request]:
+    """Every answer has a latency. One without usage has nothing else, and a model with no price has no costs."""
+    usages = [*map(fields, items(metrics.get("token_usages")))]
+    costs = [fields(cost).get("cost") for cost in items(metrics.get("costs"))]
+    if len(costs) != len(usages):  # they have no ids
+        costs = [0] * len(usages)
+    reported = deque(zip(usages, costs, strict=True))
+    requests = []
+    for answer in map(fields, items(metrics.get("response_latencies"))):
+        response_id = text(answer.get("response_id"))
+        has_usage = bool(reported) and reported[0][0].get("response_id") == response_id
+        usage, cost = reported.popleft() if has_usage else (None, 0)
+        requests.append(Request(response_id, text(answer.get("model")), usage, cost))
+    return requests
+
+
+def _first_new(name: str, ids: list[str | None], was_listed: Listed | None, signs: Signs) -> int:
+    """Where this run's requests start in an entry. Task ids restart in each process, so a task may replace one."""
+    if was_listed is not None:
+        count, last = was_listed.get(name, (0, None))
+        return count if ids[count - 1 : count] == [last] else 0
+    if name in signs.tasks:
+        return 0
+    return next((index for index, response_id in enumerate(ids) if response_id in signs.responses), len(ids))
+
+
+ADAPTER = Adapter("openhands", normalize, OpenHandsReader)
