@@ -3,9 +3,12 @@
 import gzip
 import io
 import logging
+import os
+import re
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import IO, Any, TypeVar
 
@@ -23,6 +26,8 @@ L = TypeVar("L", bound=Log)
 COMPRESSED = (".gz", ".zst")
 _HEAD = 50  # lines in which a log has shown what it is
 _BUFFER = 2**16
+_TAILS = (2**13, 2**17)
+_DAY = re.compile(rb'"timestamp": ?"(\d{4}-\d\d-\d\d)T')
 _WHOLE_ENDINGS = (b"}\n", b"}\r\n")
 
 
@@ -88,6 +93,19 @@ def parse_entry(line: bytes) -> Fields | None:
 def head(path: str) -> Iterator[Fields | None]:
     """The first lines, of which one that is no JSON object is `None`."""
     return map(parse_entry, islice(filter(bytes.strip, raw_lines(path)), _HEAD))
+
+
+def last_day(path: str) -> str | None:
+    """The latest date near the end of a file of JSON Lines. Its own date cannot be trusted, since archives reset it."""
+    if not path.endswith(".jsonl"):
+        return None
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        size = file.seek(0, os.SEEK_END)
+        for tail in _TAILS:
+            file.seek(max(size - tail, 0))
+            if days := _DAY.findall(file.read(tail)):
+                return str(max(days).decode())
+    return None
 
 
 def without_copies(logs: Iterable[L]) -> list[L]:

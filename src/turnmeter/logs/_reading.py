@@ -1,6 +1,7 @@
 """From paths to records, over all the formats."""
 
 from collections.abc import Iterator, Sequence
+from datetime import date
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -23,10 +24,12 @@ def default_folders() -> list[Path]:
     return [format.home() for format in FORMATS]
 
 
-def read_all(roots: Sequence[str]) -> Iterator[InvocationUsage]:
-    search = Search(FORMATS)
+def read_all(roots: Sequence[str], since: date | None = None) -> Iterator[InvocationUsage]:
+    """With `since`, sessions that had ended well before that day may be left out."""
+    search = Search(FORMATS, since=since)
     for root in roots:
         search.add(root)
+    search.add_old_files_that_are_needed()
     for format in FORMATS:
         if logs := search.logs.pop(format.harness, None):
             yield from format.read(format.sessions(logs, roots))

@@ -2,32 +2,44 @@
 
 import logging
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import date
 from glob import iglob
 from itertools import chain
 from typing import Any, TypeVar
 
 from turnmeter import Caveat, InvocationUsage, Outcome
 
-from ._files import COMPRESSED, Unreadable, head
+from ._files import COMPRESSED, Unreadable, head, last_day
 from ._format import Log, LogFormat
 
 logger = logging.getLogger("turnmeter")
 
 L = TypeVar("L", bound=Log)
 
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _JSON_LINES = (".jsonl", *(f".jsonl{ending}" for ending in COMPRESSED))
 
 
 class Search:
     """Gathers `logs` by harness, and a record in `losses` for each file or folder that cannot be read."""
 
-    def __init__(self, formats: Sequence[LogFormat[Any]], wants: Callable[[str], bool] = lambda name: True) -> None:
+    def __init__(
+        self,
+        formats: Sequence[LogFormat[Any]],
+        wants: Callable[[str], bool] = lambda name: True,
+        *,
+        since: date | None = None,
+    ) -> None:
         self.logs: defaultdict[str, list[Any]] = defaultdict(list)
         self.losses: list[InvocationUsage] = []
         self._formats = formats
         self._wants = wants
+        # Two days, for the time zone and for lines that are a little out of order.
+        self._old_before = since and date.fromordinal(max(since.toordinal() - 2, 1)).isoformat()
+        self._old: dict[str, set[str]] = {}  # each path, with what a log may need it by
         self._visited: set[str] = set()  # real paths, since links and overlapping paths lead to one place twice
         self._folder_patterns = {pattern for format in formats for pattern in format.folders}
 
@@ -36,6 +48,17 @@ class Search:
             self._add_folder(path, os.path.realpath(path), may_be_a_home=True)
         else:
             self._add_file(path, os.path.realpath(path))
+
+    def add_old_files_that_are_needed(self) -> None:
+        """A recent session is read whole, and a fork beside its source."""
+        while self._old:
+            needed = {each for logs in self.logs.values() for log in logs for each in log.needs()}
+            wanted = [path for path, names in self._old.items() if not needed.isdisjoint(names)]
+            if not wanted:
+                return
+            for path in wanted:
+                del self._old[path]
+                self._identify(path)
 
     def _add_folder(self, folder: str, real: str, *, may_be_a_home: bool) -> None:
         if real in self._visited:
@@ -76,6 +99,12 @@ class Search:
         if real in self._visited:
             return
         self._visited.add(real)
+        if self._old_before and (last_day(path) or "~") < self._old_before:
+            self._old[path] = {os.path.dirname(path), *_UUID.findall(path)}
+        else:
+            self._identify(path, quietly=quietly)
+
+    def _identify(self, path: str, *, quietly: bool = False) -> None:
         try:
             format, log = identify(path, self._formats)
         except Unreadable as error:
@@ -108,6 +137,11 @@ def lost(harness: str, path: str) -> InvocationUsage:
 
 def identify(path: str, formats: Sequence[LogFormat[L]]) -> tuple[LogFormat[L] | None, L | None]:
     """A file's format, and what its first lines say of it. It raises `Unreadable` for what may be a damaged log."""
+    named = next((format for format in formats if format.names.match(os.path.basename(path))), None)
+    if named and named.identify_named:
+        if log := named.identify_named(path):
+            return named, log
+        named = None
     entries, is_json, is_empty = head(path), False, True
     for entry in entries:
         is_empty = False
@@ -115,7 +149,6 @@ def identify(path: str, formats: Sequence[LogFormat[L]]) -> tuple[LogFormat[L] |
         for format in formats if entry else ():
             if entry and format.owns(entry):
                 return format, format.identify(path, chain([entry], filter(None, entries)))
-    named = next((format for format in formats if format.names.match(os.path.basename(path))), None)
     if is_empty:
         return named, None
     if not is_json:

@@ -26,6 +26,11 @@ _NAMED_SESSION = re.compile(rf"({UUID})(?:\.jsonl[.a-z]*$|[/\\]subagents[/\\])")
 class ClaudeLog(Log):
     agent: str | None  # a subagent's id
     cwd: str
+    is_fork: bool
+
+    def needs(self) -> tuple[str | None, ...]:
+        """A fork starts from its source's totals, and need not name it."""
+        return self.session, os.path.dirname(self.path) if self.is_fork else None
 
 
 def identify(path: str, head: Iterator[Fields]) -> ClaudeLog | None:
@@ -44,7 +49,8 @@ def identify(path: str, head: Iterator[Fields]) -> ClaudeLog | None:
     # The lines that a fork copied may still name their source, so the path's word comes first.
     named = _NAMED_SESSION.search(path)
     session = named[1] if named else text(line.get("sessionId")) or name
-    return ClaudeLog(path, session, began or "", agent, text(line.get("cwd")) or "")
+    is_fork = "forkedFrom" in line or (text(line.get("timestamp")) or "~") < (began or "")
+    return ClaudeLog(path, session, began or "", agent, text(line.get("cwd")) or "", is_fork)
 
 
 def places_beside(found: list[ClaudeLog], roots: Sequence[str]) -> list[str]:

@@ -32,6 +32,9 @@ class CodexLog(Log):
     cwd: str | None
     sources: tuple[str, ...] = ()  # the files of the thread that it was forked from
 
+    def needs(self) -> tuple[str | None, ...]:
+        return self.session, self.forked_from, self.parent
+
 
 def identify(path: str, head: Iterator[Fields]) -> CodexLog:
     first = next(head)
