@@ -118,7 +118,7 @@ def test_the_command_streams_a_large_file_in_little_memory(tmp_path, size):
     script = "import sys, turnmeter.cli as c; c.main(sys.argv[1:]); print(open('/proc/self/status').read())"
     output = subprocess.check_output([sys.executable, "-c", script, "--fresh", stream], text=True).splitlines()
     stream.unlink()
-    assert next(line for line in output if "total" in line).split()[1] == f"{invocations:,}"
+    assert next(line for line in output if "total" in line).split()[-1] == f"${invocations / 100:,.4f}"
     assert int(next(line for line in output if line.startswith("VmHWM")).split()[1]) < 100_000
 
 

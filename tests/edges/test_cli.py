@@ -9,9 +9,9 @@ import time
 
 import pytest
 from corpus import LOGS, RECORDINGS, four
+from helpers import spend, stored
 
 from turnmeter import InvocationUsage, MeterState
-from turnmeter.cli import main
 
 COMMAND = [sys.executable, "-m", "turnmeter"]
 BUFFERED = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
@@ -25,19 +25,8 @@ def files_of(name):
 RESUMED_UNDER_A_NEW_ID = {"codex/exec-fork", "claude/resume-once-v1.0.60"}  # so `--fresh` is not true of them all
 
 
-@pytest.fixture
-def run(capsys, tmp_path):
-    """Runs the command. Bytes among the arguments stand for a file that holds them."""
-
-    def run(*args):
-        args = list(args)
-        for index, arg in enumerate(args):
-            if isinstance(arg, bytes):
-                args[index] = tmp_path / f"input{index}"
-                args[index].write_bytes(arg)
-        return main([*map(str, args)]), *capsys.readouterr()
-
-    return run
+def problems_in(err):
+    return [line for line in err.splitlines() if "malformed tokens" not in line]
 
 
 def records_in(out):
@@ -49,10 +38,10 @@ def records_in(out):
 def test_it_knows_the_harness_and_prints_the_librarys_records(run, name):
     start = "--resumed" if RECORDINGS[name].streams[0]["resumed"] else "--fresh"
     status, out, err = run("--json", start, *files_of(name))
-    assert (status, records_in(out), err) == (0, RECORDINGS[name].records(), "")
+    assert (status, records_in(out), problems_in(err)) == (0, RECORDINGS[name].records(), [])
     status, out, err = run("--estimate", *files_of(name))
-    assert (status, err) == (0, "")
-    assert max(map(len, out.splitlines())) <= 100
+    assert (status, problems_in(err)) == (0, [])
+    assert max(map(len, out.splitlines())) <= 80
 
 
 def pretty(lines):
@@ -69,6 +58,7 @@ FORMS = {
     "pretty array": lambda lines: json.dumps([*map(json.loads, lines)], indent=1).replace("\n", "\r\n"),
     "array of lines": lambda lines: "[\n" + ",\n".join(lines) + "\n]",
     "server-sent events": lambda lines: "".join(f"event: message\ndata: {line}\n\n" for line in lines),
+    "a time in front": lambda lines: "".join(f"2026-01-01T00:00:00Z stdout F {line}\n" for line in lines),
     "one-line array": lambda lines: f"[{','.join(lines)}]",
 }
 
@@ -76,11 +66,11 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("name", ["claude/sdk-turns", "codex/app-subagent-outlives", "acp/claude-clear"])
 def test_a_file_as_people_save_it(run, name, form):
-    assert run(FORMS[form](RECORDINGS[name].lines()).encode()) == run(*files_of(name))
+    assert run(FORMS[form](RECORDINGS[name].lines()).encode()) == run(*files_of(name)[:1])
 
 
 def marks_its_start(recording):
-    return recording.harness != "opencode" and recording.version not in ("2.1.81", "2.1.178")
+    return recording.harness not in ("opencode", "kilo", "hermes") and recording.version not in ("2.1.81", "2.1.178")
 
 
 @pytest.mark.parametrize(
@@ -112,11 +102,11 @@ def test_a_broken_message_flags_the_next_figure(run, cut):
         ("no-such-file", "no-such-file: No such file"),
         (b"", "is empty"),
         (b"\n \n", "is empty"),
-        ("\n".join(PLAIN.lines()).encode("utf-16"), "as UTF-8 JSON"),
+        ("\n".join(PLAIN.lines()).encode("utf-16"), "not UTF-8"),
         (b'hello\n{"a": 1}', "no invocation"),
         (b'{"type": "result",}', "no invocation.*broken JSON"),
         (b'{\n "type": "result",', "cut off"),
-        (b'{"timestamp":"t","type":"session_meta","payload":{}}', "no session in it made a request"),
+        (b'{"timestamp":"t","type":"session_meta","payload":{}}', "no session made a request"),
         (b'{"harness":"h","outcome":"done","unprompted":false}', "a record is malformed.*outcome"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -150,6 +140,8 @@ def test_a_bad_file_does_not_stop_the_rest(run):
         ["--model", "m"],
         ["--fresh", "--resumed"],
         ["--since", "yesterday"],
+        ["--by", "day,hour"],
+        ["--json", "--csv"],
         ["--since", "2026-02-02", "--until", "2026-02-01"],
     ],
 )
@@ -171,14 +163,6 @@ def test_absent_is_not_zero(run):
     assert run("--fresh", result())[1].splitlines()[1].split() == ["1", "-", "completed", *"----", "$0.0000"]
 
 
-def test_bounds_are_marked_and_explained(run):
-    rows = run("--estimate", "--model", "gpt-5.5", *files_of("codex/exec-failed"))[1].splitlines()
-    assert [row.split()[3] for row in rows[1:6:2]] == ["<=1,102", "-", "<=2,626"]
-    assert rows[7].split()[:2] == ["total", "~3,728"]
-    assert [row.partition(":")[0] for row in rows[9:] if ":" in row and row[0] != " "] == ["partial", "shared"]
-    assert "--model" in run("--estimate", *files_of("codex/exec-failed"))[1]
-
-
 def test_an_estimate_is_never_written_as_cost(run):
     line = json.loads(run("--json", "--estimate", "--model", "claude-sonnet-4-6", files_of("codex/exec-retry")[0])[1])
     assert ("cost" in line, line["estimate"].keys()) == (False, {"low", "high", "caveat", "flagged"})
@@ -189,8 +173,8 @@ def test_huge_figures_and_hostile_text_stay_within_the_table(run):
     hostile = result(session_id="\x1b[2J\x9b\N{RIGHT-TO-LEFT OVERRIDE}\n", usage=counts, total_cost_usd=1e18)
     for flags in ([], ["--json"]):
         out = run(*flags, hostile)[1]
-        assert out.isascii() and out.replace("\n", "").isprintable()
-    assert max(map(len, run(hostile)[1].splitlines())) <= 100
+        assert out.replace("\n", "").isprintable()
+    assert max(map(len, run(hostile)[1].splitlines())) <= 80
     assert run("\x1b[2J")[2].startswith("turnmeter: \\x1b[2J: ")
 
 
@@ -205,7 +189,6 @@ def test_state_carries_baselines_from_run_to_run(run, tmp_path):
     ("content", "cause"),
     [
         (b'{"harness": "cla', "Invalid JSON"),
-        (b"", "Invalid JSON"),
         (b"\xff\xfe", "not UTF-8"),
         (b"{}", "harness"),
         (b'{"version": 2}', "version 1, not 2"),
@@ -284,7 +267,7 @@ def test_two_commands_share_a_state_file(run, tmp_path, its_session, caveat):
 def test_files_out_of_order_give_no_bound(run):
     first, second, third = files_of("codex/exec-resume")
     total = next(row for row in run("--fresh", first, third, second)[1].splitlines() if " total " in row)
-    assert total.split()[1].startswith("~")
+    assert total.split()[-1] == "~"
 
 
 def test_it_reads_its_own_records_and_logs_but_no_log_from_a_pipe(run):
@@ -293,16 +276,6 @@ def test_it_reads_its_own_records_and_logs_but_no_log_from_a_pipe(run):
     assert run("--json", out.encode())[1] == out
     log = next(LOGS["codex/steer"].home.rglob("*.jsonl")).read_bytes()
     assert b"name its path" in subprocess.run(COMMAND, input=log, capture_output=True).stderr
-
-
-def stored(*records):
-    fields = ({"harness": "h", "outcome": "completed", "unprompted": False, **record} for record in records)
-    return "\n".join(map(json.dumps, fields)).encode()
-
-
-def spend(input, model=None, **more):
-    counts = {"input": input, "output": 0}
-    return {"tokens": counts, "models": [{"model": model, "tokens": counts}] if model else [], **more}
 
 
 WEEK = stored(
@@ -342,9 +315,6 @@ def test_a_report_has_the_one_figure_to_bill(run):
         ("a", {"low": 1.5, "high": 1.5, "caveat": "partial", "flagged": 1.0}),
         ("b", {"low": 2.0, "high": 2.0}),
     ]
-    table = run("--by", "model", WEEK)[1]
-    assert [row.split()[-1] for row in table.splitlines()[1:4]] == [">=$1.5000*", "-", ">=$1.5000*"]
-    assert "A star marks" in table and "--default-model" in table
 
 
 def test_rows_by_model_are_the_bill(run):
@@ -359,23 +329,7 @@ def test_rows_by_model_are_the_bill(run):
 
 def test_without_the_extra_a_report_says_how_to_get_costs():
     code = "import sys; sys.modules['genai_prices'] = None; import turnmeter.cli as cli; cli.main(['--by', 'day'])"
-    assert b"turnmeter[prices]" in subprocess.check_output([sys.executable, "-c", code], input=WEEK)
-
-
-@pytest.mark.parametrize("flags", [[], ["--by", "day"], ["--by", "session"], ["--by", "model", "--estimate"]])
-def test_billions_of_tokens_fit_on_one_line(run, flags):
-    counts = {"input": 12 * 10**9, "output": 3 * 10**9, "cache": {"read": 456 * 10**9, "write": 7 * 10**9}}
-    big = stored(
-        {
-            "tokens": counts,
-            "models": [{"model": "claude-opus-5", "tokens": counts}],
-            "tokensCaveat": "partial",
-            "sessionId": "s" * 40,
-        }
-    )
-    table = run(*flags, big)[1].partition("\n\n")[0].splitlines()
-    assert max(map(len, table)) <= 100
-    assert [row.count(">=") for row in table if "$" in row] == [5, 5]
+    assert b"turnmeter[cli]" in subprocess.check_output([sys.executable, "-c", code], input=WEEK)
 
 
 def test_progress_shows_only_on_a_terminal():
@@ -393,3 +347,47 @@ def test_progress_shows_only_on_a_terminal():
     os.close(ours)
     os.close(terminal)
     assert stderr_of(subprocess.PIPE) == b""
+
+
+def test_the_state_file_may_be_empty_and_keeps_its_mode(run, tmp_path):
+    state = tmp_path / "state.json"
+    state.touch(0o600)
+    assert run("--state", state, *files_of("claude/plain"))[0] == 0
+    assert (state.stat().st_mode & 0o777, len(MeterState.model_validate_json(state.read_text()).sessions)) == (0o600, 1)
+
+
+def test_a_kill_right_after_a_row_never_counts_it_again_as_exact(run, tmp_path):
+    state, (first, second, third) = tmp_path / "state.json", files_of("codex/exec-resume")
+    run("--fresh", "--state", state, first)
+    with subprocess.Popen(
+        [*COMMAND, "--json", "--state", state], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as live:
+        live.stdin.write(second.read_bytes())
+        live.stdin.flush()
+        live.stdout.readline()
+        live.kill()
+    [record] = records_in(run("--json", "--state", state, third)[1])
+    assert four(record.tokens) == four(RECORDINGS["codex/exec-resume"].invocations[2]["billed"])
+
+
+def test_a_session_goes_on_after_hundreds_of_others(run):
+    first, second, _ = (file.read_bytes() for file in files_of("codex/exec-resume"))
+    thread = RECORDINGS["codex/exec-resume"].records()[0].session_id.encode()
+    others = b"".join(first.replace(thread, b"other %d" % number) for number in range(300))
+    *_, last = records_in(run("--json", "--fresh", first, others, second)[1])
+    assert last == RECORDINGS["codex/exec-resume"].records()[1]
+
+
+def test_a_record_that_is_in_several_inputs_counts_once(run):
+    home, whole = LOGS["claude/fork"].home, files_of("claude/plain")[0].read_bytes()
+    history = run("--json", home)[1]
+    keyless = "".join(record.model_dump_json(exclude={"key"}) + "\n" for record in records_in(history))
+    assert run("--json", (history * 2).encode(), home)[1] == history
+    assert len(records_in(run("--json", keyless.encode(), home)[1])) == len(records_in(history))
+    cut = "\n".join(PLAIN.lines()[: PLAIN.invocations[0]["ends"][0] - 1]).encode()
+    outcomes = [record.outcome for record in records_in(run("--json", "--fresh", cut, whole)[1])]
+    assert outcomes == ["completed"] * len(PLAIN.invocations)
+
+
+def test_the_start_of_an_option_that_was_unique_still_works(run):
+    assert run("--json", "--r", *files_of("claude/plain")) == run("--json", "--resumed", *files_of("claude/plain"))

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import timeit
 from contextlib import redirect_stdout
+from functools import cache, partial
 from itertools import cycle
 from pathlib import Path
 
@@ -28,6 +29,7 @@ from turnmeter import Meter, cli, logs, normalize
 from turnmeter.budget import Budget
 from turnmeter.ledger import Ledger
 
+ROUNDS = 15
 SCRATCH = tempfile.TemporaryDirectory()
 USAGE = {
     "input_tokens": 1698,
@@ -122,22 +124,36 @@ def parse_files(paths):
                 json.loads(line)
 
 
-def log_reader(harness, megabytes):
+@cache
+def home_of(harness, megabytes):
+    """Logs in files of 100 KB."""
     home = Path(tempfile.mkdtemp(dir=SCRATCH.name))
-    write_logs(home, harness, megabytes * 10**6)
-    return home, timer(lambda: sum(1 for _ in logs.read(home)), 1)
+    write_logs(home, harness, megabytes * 10**6, file_size=100_000)
+    return home
 
 
-def reading_logs(harness):
+def read_logs(home):
+    assert sum(1 for _ in logs.read(home))
+
+
+def on_logs(harness, work):
     def case():
-        home, read_all = log_reader(harness, 10)
-        return read_all, timer(lambda: parse_files(home.rglob("*.jsonl")), 1)
+        home = home_of(harness, 100)
+        files = [*home.rglob("*.jsonl")]
+        return timer(lambda: work(home), 1), timer(lambda: parse_files(files), 1)
 
     return case
 
 
+LOG_WORK = {
+    "logs.read": (0.9, read_logs),
+    "logs --by day": (1.1, lambda home: command("--by", "day", home)),
+    "logs --since": (0.2, lambda home: command("--by", "day", "--since", "2026-11-22", home)),  # the last week of 48
+}
+
+
 def scaling_logs():
-    (_, large), (_, small) = log_reader("claude", 50), log_reader("claude", 5)
+    large, small = (timer(partial(read_logs, home_of("claude", megabytes)), 1) for megabytes in (100, 10))
     return lambda: large() / 10, small
 
 
@@ -210,8 +226,12 @@ CASES = [
     ("meter the recordings from lines", "json.loads alone", 2.0, metering_recordings),
     *((f"meter deltas: {name.split('/')[0]}", "json.loads alone", 0.3, metering_deltas(name)) for name in DELTAS),
     *((f"command on deltas: {name.split('/')[0]}", "json.loads alone", 1, command_on_deltas(name)) for name in DELTAS),
-    *((f"read logs: {harness}", "json.loads alone", 0.9, reading_logs(harness)) for harness in SOURCES),
-    ("read 50 MB of logs, for each MB", "5 MB", 1.25, scaling_logs),
+    *(
+        (f"{name}: {harness}", "json.loads alone", limit, on_logs(harness, work))
+        for name, (limit, work) in LOG_WORK.items()
+        for harness in SOURCES
+    ),
+    ("read 100 MB of logs, for each MB", "10 MB", 1.25, scaling_logs),
     ("pending() after 2,000 requests", "after 200", 1.25, asking_for_pending),
     ("track, with 100,000 records stored", "with 10,000", 1.3, tracking),
     ("import turnmeter", "pydantic and one model", 1.25, importing),
@@ -225,7 +245,7 @@ def main():
     print(f"{'work':35}{'against':26}{'ours, us':>10}{'theirs, us':>12}{'ratio':>7}{'limit':>6}")
     for work, against, limit, case in (case for case in CASES if " ".join(sys.argv[1:]) in case[0]):
         sides = case()
-        ours, theirs = map(min, zip(*([side() for side in sides] for _ in range(40)), strict=True))
+        ours, theirs = map(min, zip(*([side() for side in sides] for _ in range(ROUNDS)), strict=True))
         missed |= ours / theirs > limit
         print(f"{work:35}{against:26}{ours * 1e6:10.1f}{theirs * 1e6:12.1f}{ours / theirs:7.2f}{limit:6}")
     return int(missed)

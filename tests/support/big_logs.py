@@ -26,25 +26,27 @@ def _text_holder(line):
     return None, 0
 
 
-def session_text(harness):
+def session_text(harness, size=None):
     (file,) = LOGS[SOURCES[harness]].home.rglob("*.jsonl")
     lines = [json.loads(line) for line in file.read_text(encoding="utf-8").splitlines()]
     holders = [*map(_text_holder, lines)]
-    share = (AVERAGE * len(lines) - file.stat().st_size) / sum(weight for _, weight in holders) / 1.06  # escapes
+    share = (
+        ((size or AVERAGE * len(lines)) - file.stat().st_size) / sum(weight for _, weight in holders) / 1.06
+    )  # escapes
     for holder, weight in holders:
         if weight:
             holder["padding"] = _TEXT[: int(share * weight)]
     return "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines)
 
 
-def write_logs(home, harness, size):
-    """Write about `size` bytes of sessions, and return how many."""
-    text = session_text(harness)
+def write_logs(home, harness, size, *, file_size=None):
+    """Write about `size` bytes of sessions, eight hours apart, and return how many."""
+    text = session_text(harness, file_size)
     folder = home / ("projects/-project" if harness == "claude" else "sessions")
     folder.mkdir(parents=True)
     sessions = size // len(text)
     for n in range(sessions):
-        minute = f"{datetime(2026, 1, 1, tzinfo=UTC) + timedelta(minutes=n):%Y-%m-%dT%H:%M}"
+        minute = f"{datetime(2026, 1, 1, tzinfo=UTC) + timedelta(hours=8 * n):%Y-%m-%dT%H:%M}"
         fresh = _ID.sub(lambda id, n=n: f"{(int(id[0], 16) + n) % 16 ** len(id[0]):0{len(id[0])}x}", text)
         (folder / f"rollout-{n}.jsonl").write_text(_TIME.sub(minute, fresh), encoding="utf-8")
     return sessions

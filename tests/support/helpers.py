@@ -1,3 +1,5 @@
+import json
+
 from turnmeter import CacheUsage, Meter, TokenUsage
 
 
@@ -29,3 +31,14 @@ def of_tokens(records):
 
 def of_cost(records):
     return [(record.cost, record.cost_caveat) for record in records]
+
+
+def stored(*records):
+    """Records as `--json` prints them."""
+    fields = ({"harness": "h", "outcome": "completed", "unprompted": False, **record} for record in records)
+    return "\n".join(map(json.dumps, fields)).encode()
+
+
+def spend(input, model=None, **more):
+    counts = {"input": input, "output": 0}
+    return {"tokens": counts, "models": [{"model": model, "tokens": counts}] if model else [], **more}

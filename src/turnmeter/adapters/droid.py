@@ -80,6 +80,8 @@ class DroidReader(RequestReader):
         event = dig(message, "params", "notification")
         key = text(dig(message, "params").get("sessionId")) or text(event.get("sessionId")) or session_id
         said = dig(event, "message")
+        if said.get("parentId") == "root" and key not in self._totals:  # a new session's first message
+            self._totals.put(key, _ZERO)
         match event.get("type"):
             case "create_message" if said.get("role") == "user" and "visibility" not in said:
                 self._on_prompt(key, text(said.get("id")), said.get("createdAt"))
@@ -113,7 +115,7 @@ class DroidReader(RequestReader):
             turn.answers_not_in_total += 1
 
     def _on_total(self, key: str | None, total: TokenUsage | None) -> None:
-        before = self._totals.get(key, _ZERO if self.resumed is False else None)
+        before = self._totals.get(key)
         self._totals.put(key, total)
         if total == before or not self.is_open(key):
             return

@@ -108,7 +108,8 @@ class OpenHandsReader(RequestReader):
     def _on_state(self, key: str | None, state: Fields) -> InvocationUsage | None:
         conversation, signs = text(state.get("id")), self._signs.pop(key, Signs())
         was_listed = self._listed.get(conversation)
-        if was_listed is None and (signs.is_new_conversation or self.resumed is False):
+        has_only_the_callers_word = self.resumed is False and not signs.responses
+        if was_listed is None and (signs.is_new_conversation or has_only_the_callers_word):
             was_listed = {}
         listed: Listed = {}
         for name, metrics in dig(state, "stats", "usage_to_metrics").items():

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Self, TypeVar
 
+from .._streams.lines import decode
 from .._values.tokens import UsageError
 from ..logs._files import COMPRESSED, Unreadable
 from ..logs._formats import FORMATS
@@ -15,6 +16,7 @@ from ..logs._search import identify
 T = TypeVar("T")
 
 _LIMIT = 64 * 2**20
+_PIECE = 2**20
 
 
 class Stopped(BaseException):
@@ -61,17 +63,22 @@ def is_log(name: str) -> bool:
         return name.endswith(COMPRESSED)
 
 
-def read_lines(name: str, signals: Signals) -> Iterator[bytes]:
-    number, is_empty = 0, True
+def read_pieces(name: str, signals: Signals) -> Iterator[str]:
+    """The input's text as it arrives, in pieces of whole lines."""
+    rest, is_empty = bytearray(), True
     try:
         with nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as file:
-            while raw := signals.wait_for(file.readline, _LIMIT + 1):
-                number += 1
-                if len(raw) > _LIMIT:
-                    raise UsageError(f"line {number} is longer than the limit of 64 MiB")
-                is_empty = is_empty and not raw.strip()
-                yield from raw.splitlines()
+            while arrived := signals.wait_for(file.read1, _PIECE):  # type: ignore[union-attr]
+                is_empty = is_empty and not arrived.strip()
+                end = max(arrived.rfind(b"\n"), arrived.rfind(b"\r")) + 1
+                if end:
+                    yield decode(rest + arrived[:end])
+                    rest.clear()
+                rest += arrived[end:]
+                if len(rest) > _LIMIT:
+                    raise UsageError("a line is longer than the limit of 64 MiB")
     except OSError as error:
         raise UsageError(error.strerror) from None
     if is_empty:
         raise UsageError("the input is empty")
+    yield decode(rest)

@@ -1,97 +1,119 @@
-"""Where records go: past the dates, to a row each or to a report, with progress beside them."""
+"""Where records go: each invocation once, past the dates, to a row of its own or into its group."""
 
-import json
 import sys
 import time
-from datetime import date
+from collections.abc import Hashable
+from datetime import UTC, date, datetime
 
-from .._values.records import InvocationUsage
+from .._values.records import InvocationUsage, merit
+from ._groups import Groups, local_time
 from ._pricing import Pricing
-from ._report import Report, local_time
-from ._sums import Sum
-from ._table import Table, label
+from ._text import complain
+from ._views import View
 
-
-class Rows:
-    """A line for each record as it comes and, in a table, the total at the end."""
-
-    def __init__(self, pricing: Pricing, *, as_json: bool, with_times: bool) -> None:
-        self._pricing = pricing
-        self._as_json = as_json
-        self._with_times = with_times and not pricing.apart
-        self._table = Table(pricing, (9, 11, 11, 9))
-        self._total = Sum()
-        self._rows = 0
-
-    def add(self, record: InvocationUsage) -> None:
-        if self._as_json:
-            self._print_json(record)
-            return
-        if not self._rows:
-            self._table.header(self._start("started" if self._with_times else "#", "session", "outcome"))
-        self._rows += 1
-        first = str(self._rows)
-        if self._with_times:
-            started = local_time(record)
-            first = f"{started:%Y-%m-%d %H:%M}" if started else "no time"
-        price = self._pricing.of(record)
-        self._total.add(record, price)
-        self._table.record(self._start(first, record.session_id or "-", record.outcome), record, price)
-
-    def finish(self) -> None:
-        if self._rows:
-            self._table.sum(self._start("", "total", ""), self._total)
-            self._table.legend()
-
-    def _start(self, first: str, session: str, outcome: str) -> str:
-        return f"{first.ljust(16) if self._with_times else first.rjust(3)} {label(session, 8)} {outcome:10}"
-
-    def _print_json(self, record: InvocationUsage) -> None:
-        fields = record.model_dump(mode="json")
-        if self._pricing.apart and (estimate := self._pricing.of(record)):
-            fields["estimate"] = estimate.model_dump(mode="json")
-        print(json.dumps(fields, separators=(",", ":")), flush=True)
+_LAST = datetime.max.replace(tzinfo=UTC)
 
 
 class Output:
-    def __init__(self, view: Rows | Report, since: date | None, until: date | None) -> None:
+    """Records wait until all inputs are read, since a better copy may follow. Those of one `is_live` stream do not."""
+
+    def __init__(
+        self,
+        view: View,
+        pricing: Pricing,
+        by: list[str] | None,
+        since: date | None,
+        until: date | None,
+        *,
+        is_live: bool,
+        by_time: bool,
+    ) -> None:
+        self.taken = 0
+        self.has_printed = False  # any of the latest rows
         self._view = view
+        self._groups = Groups(by, pricing) if by else None
         self._since = since
         self._until = until
-        self.prints_at_once = isinstance(view, Rows)
-        self._read = 0
-        self._shown = 0
+        self._is_live = is_live
+        self._by_time = by_time
+        self._waiting: dict[Hashable, InvocationUsage] = {}
+        self._older_names: dict[Hashable, Hashable] = {}
+        self._passed_on: set[int] = set()  # the hashes of their keys
+        self._rows: list[InvocationUsage] = []
+        self._kept = 0
         self._undated = 0
         # Rows on a terminal are progress enough.
-        self._wants_progress = sys.stderr.isatty() and not (self.prints_at_once and sys.stdout.isatty())
+        self._wants_progress = sys.stderr.isatty() and not (is_live and not by and sys.stdout.isatty())
         self._progress_due = time.monotonic() + 0.5
 
     def add(self, record: InvocationUsage) -> None:
-        self._read += 1
-        if self._is_in_range(record):
-            self._shown += 1
-            self._view.add(record)
-        if self._wants_progress and time.monotonic() > self._progress_due:
-            self._progress_due = time.monotonic() + 0.1
-            print(f"\r{self._read:,} invocations read", end="", file=sys.stderr, flush=True)
+        """Take a record that a meter has just made."""
+        self._note_progress()
+        if not self._is_live:
+            self._wait(record.key or object(), record)
+        elif record.key is None or hash(record.key) not in self._passed_on:
+            self._passed_on.add(hash(record.key))
+            self._pass_on(record)
 
-    def clear_progress(self) -> None:
-        if self._wants_progress:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+    def add_stored(self, record: InvocationUsage) -> None:
+        """Take a log's record, or one that `--json` printed. Those of 0.2.0 have no key, and go by their ids."""
+        self._note_progress()
+        name: Hashable = record.key or object()
+        if record.invocation_id and record.started_at:
+            older_name = record.harness, record.session_id, record.invocation_id, record.started_at
+            known = self._older_names.setdefault(older_name, name)
+            if known in self._waiting and None in (record.key, self._waiting[known].key):
+                name = known
+        self._wait(name, record)
+
+    @property
+    def has_rows_to_print(self) -> bool:
+        return bool(self._rows)
+
+    def print_rows(self, *, are_all: bool = False) -> None:
+        rows, self._rows, self.has_printed = self._rows, [], False
+        if are_all:
+            self._view.expect(rows, by_time=self._by_time)
+        for record in rows:
+            self._view.record(record)
+            self.has_printed = True
 
     def finish(self) -> None:
-        self.clear_progress()
-        self._view.finish()
+        if self._wants_progress:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        waiting = [record for name, record in self._waiting.items() if hash(name) not in self._passed_on]
+        if self._by_time:
+            waiting.sort(key=lambda record: record.started_at or _LAST)
+        for record in waiting:
+            self._pass_on(record)
+        self.print_rows(are_all=not self._is_live or bool(waiting))
+        if self._groups:
+            self._view.groups(self._groups)
+        else:
+            self._view.end_of_records()
         if self._undated:
-            print(f"turnmeter: {self._undated:,} with no time kept, whatever --since and --until say", file=sys.stderr)
-        elif self._read and not self._shown:
-            print(f"turnmeter: none of the {self._read:,} invocations started within those dates", file=sys.stderr)
+            complain(f"{self._undated:,} with no time kept, whatever --since and --until say")
+        elif self.taken and not self._kept:
+            complain("no invocation started within those dates")
 
-    def _is_in_range(self, record: InvocationUsage) -> bool:
-        if not (self._since or self._until):
-            return True
-        started = local_time(record)
-        if started is None:
-            self._undated += 1
-            return True
-        return (self._since or date.min) <= started.date() <= (self._until or date.max)
+    def _wait(self, name: Hashable, record: InvocationUsage) -> None:
+        if name not in self._waiting or merit(record) > merit(self._waiting[name]):
+            self._waiting[name] = record
+
+    def _pass_on(self, record: InvocationUsage) -> None:
+        if self._since or self._until:
+            started = local_time(record.started_at)
+            self._undated += started is None
+            if started and not (self._since or date.min) <= started.date() <= (self._until or date.max):
+                return
+        self._kept += 1
+        if self._groups:
+            self._groups.add(record)
+        else:
+            self._rows.append(record)
+
+    def _note_progress(self) -> None:
+        self.taken += 1
+        if self._wants_progress and time.monotonic() > self._progress_due:
+            self._progress_due = time.monotonic() + 0.1
+            print(f"\r{self.taken:,} invocations read", end="", file=sys.stderr, flush=True)

@@ -1,33 +1,78 @@
-"""Which price the command shows beside a record's own figures."""
+"""What each model's share of a record costs, as the command shows it."""
 
-from typing import TYPE_CHECKING
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._values.records import InvocationUsage
+from .._values.records import NO_MODEL, InvocationUsage, ModelUsage
+from .._values.tokens import NO_TOKENS, UsageError
 
 if TYPE_CHECKING:
     from ..prices import CostEstimate, Prices
 
 
+class Price(NamedTuple):
+    model: str
+    amount: "CostEstimate | None"
+
+
 class Pricing:
     """With `apart`, the estimate stands beside the reported cost. Otherwise the one figure to bill replaces it."""
 
-    def __init__(self, *, apart: bool, model: str | None, default_model: str | None) -> None:
+    def __init__(self, rates: Path | None, *, apart: bool, model: str | None, default_model: str | None) -> None:
         self.apart = apart
+        self.name = "estimate" if apart else "charge"
         self._model = model
         self._prices: Prices | None = None
         try:
             from .. import prices
         except ImportError:
-            if apart or default_model:  # only these options need the extra
+            if apart or default_model or rates:  # only these options need the extra
                 raise
-        else:
-            self._prices = prices.Prices(default_model=default_model)
+            return
+        try:
+            self._prices = prices.Prices(_read_rates(rates) if rates else None, default_model=default_model)
+        except (UsageError, TypeError) as error:
+            raise UsageError(f"{rates}: {error}") from None
 
     @property
     def is_installed(self) -> bool:
         return self._prices is not None
 
-    def of(self, record: InvocationUsage) -> "CostEstimate | None":
+    def estimate(self, record: InvocationUsage) -> "CostEstimate | None":
+        return self._prices.estimate(record, model=self._model) if self._prices else None
+
+    def of(self, record: InvocationUsage) -> list[Price]:
+        """A price for each model. There are none without the `prices` extra."""
         if self._prices is None:
-            return None
-        return self._prices.estimate(record, model=self._model) if self.apart else self._prices.charge(record)
+            return []
+        if self.apart and self._model:
+            return [Price(model, self.estimate(share)) for model, share in shares(record).items()]
+        if self.apart:
+            record = record.model_copy(update={"cost": None})
+        return [Price(line.model, line.charge) for line in self._prices.lines(record)]
+
+
+def shares(record: InvocationUsage) -> dict[str, InvocationUsage]:
+    """The record as one for each model. A cost that its rows do not split is that of the model with no name."""
+    if len(record.models) < 2:
+        return {record.models[0].model if record.models else NO_MODEL: record}
+    rows = {row.model: row for row in record.models}
+    if record.cost is not None and all(row.cost is None for row in record.models):
+        unnamed = rows[NO_MODEL].tokens if NO_MODEL in rows else NO_TOKENS
+        rows[NO_MODEL] = ModelUsage(model=NO_MODEL, tokens=unnamed, cost=record.cost)
+    return {model: share_of(record, row) for model, row in rows.items()}
+
+
+def share_of(record: InvocationUsage, row: ModelUsage) -> InvocationUsage:
+    figures = {"tokens": row.tokens, "cost": row.cost, "models": (row,), "requests": None, "web_searches": None}
+    return record.model_copy(update=figures)
+
+
+def _read_rates(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except OSError as error:
+        raise UsageError(error.strerror) from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"it is not JSON ({error})") from None

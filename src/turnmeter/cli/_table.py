@@ -1,133 +1,217 @@
-"""The command's table, which fits 100 columns, and the legend under it."""
+"""The table: which columns each report has, a row's one mark, and the legend."""
 
-import re
 import textwrap
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from functools import reduce
 
-from .._values.records import Caveat, InvocationUsage
-from .._values.tokens import TokenUsage
+from typing_extensions import override
+
+from .._values.records import Caveat, InvocationUsage, Outcome
+from .._values.sums import add_caveats
+from .._values.tokens import disjoint_tokens
+from ._cells import ABSENT, COUNTS, MARKS, NO_FIGURE, adding_up, count_cells, dollars, project_cell
+from ._groups import PERIODS, Groups, Key, Sum, local_time
+from ._layout import BOLD, CYAN, DIM, GAP, YELLOW, Column, Layout, Row, drawn, screen_width, styled
 from ._pricing import Pricing
-from ._sums import Sum
+from ._text import printable
+from ._views import View
 
-if TYPE_CHECKING:
-    from ..prices import CostEstimate
-
-WIDTH = 100
-_MARKS = {Caveat.PARTIAL: ">=", Caveat.SHARED: "<=", Caveat.APPROXIMATE: "~"}
-_ADVICE = {
-    Caveat.PARTIAL: "(>=) a lower bound: work was done that the harness did not count, such as an aborted request "
-    "or a subagent. Your provider's bill has the rest.",
-    Caveat.SHARED: "(<=) an upper bound: it may hold other invocations' spend. Pass --fresh if the session was "
-    "new, or meter all of its runs with one --state FILE.",
-    Caveat.APPROXIMATE: "(~) may be off either way: the harness guessed, a message was lost, or prompts overlapped. "
-    "Check it against your provider's bill.",
-    Caveat.BASELINE_UNKNOWN: "absent: the session was resumed, with no earlier total to subtract. Name its earlier "
-    "runs first, or meter all of them with one --state FILE.",
-    Caveat.COUNTER_RESET: "absent: the running total fell, as after /clear or where files are out of order. Later "
-    "rows count from the new total.",
-    Caveat.INVALID: "absent: the harness sent a malformed value. Check that nothing altered its output.",
+_LEGEND = {
+    Caveat.PARTIAL: "at least this: some work was not counted, or has no price",
+    Caveat.SHARED: "at most this: it may hold other runs' spend; see --fresh and --state",
+    Caveat.APPROXIMATE: "about this: it may be off either way",
+    Caveat.BASELINE_UNKNOWN: "a resumed session, with no earlier total: name its earlier runs first",
+    Caveat.COUNTER_RESET: "the running total fell, as after /clear or with files out of order",
+    Caveat.INVALID: "the harness sent a malformed value",
 }
-_ABSENT = "A dash is an absent figure, which is not the same as zero."
-_ESTIMATED = "A star marks a cost that is, in whole or in part, an estimate at list prices."
-_UNPRICED = "No estimate: the model is not named, or has no list price. Name one with --default-model or --model."
-_NO_EXTRA = "Some costs were not reported. To estimate them, install the `prices` extra: turnmeter[prices]."
+_NO_KEY = {"session": "no session", "model": "no name", **dict.fromkeys(PERIODS, "no time")}
+_LABELS = {
+    "project": Column("project", "project", gives_way=1, keeps_its_end=True),
+    "model": Column("model", "model", gives_way=2, keeps_its_end=True),
+    "harness": Column("harness", "harness", gives_way=3),
+    "session": Column("session", "session", gives_way=4),
+}
+_SHORT_TITLES = {"cache read": "cached", "cache write": "written"}
+_TOKEN_CHOICES = (
+    [Column(name, name, is_number=True) for name in COUNTS],
+    [Column(f"short {name}", _SHORT_TITLES.get(name, name), is_number=True) for name in COUNTS],
+    [Column("short tokens", "tokens", is_number=True)],
+)
+# Rows that are printed as they come get room for these.
+_USUAL = {"#": "999", "session": "12345678", "outcome": "unfinished"} | count_cells(disjoint_tokens(*[99_999] * 4))
+_USUAL_MONEY = {"cost": "$99.9999", "estimate": "$99.9999", "mark": ">="}
+_SHORTEST_BAR, _LONGEST_BAR = 10, 30
 
 
-def printable(text: str) -> str:
-    """`text` with everything that a terminal might act on spelled out."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+class Table(View):
+    def __init__(self, pricing: Pricing) -> None:
+        super().__init__(pricing)
+        self._layout: Layout | None = None
+        self._total = Sum()
+        self._shown: set[Caveat | None] = set()
 
+    # A row for each record
 
-def label(text: str, width: int) -> str:
-    """The end of a harness's text in ASCII, so that it takes just that many columns."""
-    return ascii(text)[1:-1][-width:].ljust(width)
+    @override
+    def expect(self, records: list[InvocationUsage], *, by_time: bool) -> None:
+        if records and not self._layout:
+            total = Sum()
+            for record in records:
+                total.add(record, [])
+            rows = [_labels_of(number, record) for number, record in enumerate(records, 1)]
+            self._start_records([*rows, count_cells(total.tally.tokens), _USUAL_MONEY], by_time=by_time)
 
+    @override
+    def record(self, record: InvocationUsage) -> None:
+        layout = self._layout or self._start_records([_USUAL, _USUAL_MONEY], by_time=False)
+        prices, alone = self._pricing.of(record), Sum()
+        alone.add(record, prices)
+        self._total.add(record, prices)
+        labels = _labels_of(self._total.tally.invocations, record)
+        mark = self._mark(record.tokens_caveat, record.cost_caveat, alone)
+        print(layout.line(labels | self._figures(alone, 4) | {"mark": mark}), flush=True)
 
-class Table:
-    """Prints lines of one layout, and keeps what the legend must explain."""
+    @override
+    def end_of_records(self) -> None:
+        if self._layout:
+            self._end(self._layout, {"session": "total"} | self._sum_cells(self._total, 4), self._total, 4)
 
-    def __init__(self, pricing: Pricing, count_widths: tuple[int, int, int, int]) -> None:
-        self._pricing = pricing
-        self._columns = dict(zip(("input", "cache read", "cache write", "output"), count_widths, strict=True))
-        self._columns |= {"cost": 10, "estimate": 19} if pricing.apart else {"cost": 10}
-        self._caveats: set[Caveat | None] = set()
-        self._remarks: set[str] = set()
+    def _start_records(self, rows: list[Row], *, by_time: bool) -> Layout:
+        session, outcome = Column("session", "session"), Column("outcome", "outcome")
+        labels = [[Column("#", "#", is_number=True), session, outcome]]
+        if by_time:
+            started = Column("started", "started")
+            labels = [[started, _LABELS["harness"], session, _LABELS["project"], outcome]]
+            labels.append([started, _LABELS["harness"], session, outcome])
+        self._layout = Layout(self._choices(labels), rows)
+        print(self._layout.header(), flush=True)
+        return self._layout
 
-    def header(self, start: str) -> None:
-        self._print(start, [*self._columns])
+    # A row for each group
 
-    def note(self, record: InvocationUsage, price: "CostEstimate | None") -> list[Caveat]:
-        """Keep what a record needs explained, and return the caveats of the figures that are shown."""
-        replaces_cost = price is not None and not self._pricing.apart
-        caveats = [record.tokens_caveat, price.caveat if price and replaces_cost else record.cost_caveat]
-        self._caveats.update(caveats)
-        if record.tokens and not price and self._pricing.is_installed:
-            self._remarks.add(_UNPRICED)
-        elif record.tokens and not price and record.cost is None:
-            self._remarks.add(_NO_EXTRA)
-        return [*dict.fromkeys(filter(None, caveats))]
+    @override
+    def groups(self, groups: Groups) -> None:
+        in_order = groups.in_order()
+        if not in_order:
+            return
+        amounts = [self._amounts(group) for _, group in in_order]
+        largest = max(amount or 0 for by_name in amounts for amount in by_name.values())
+        places = 2 if largest >= 1 else 4
+        rows = [_key_cells(groups.by, key, group) | self._sum_cells(group, places) for key, group in in_order]
+        total = {groups.by[0]: "total"} | self._sum_cells(groups.total, places)
+        for name in amounts[0]:
+            rounded = adding_up([by_name[name] for by_name in amounts], places)
+            for row, amount in zip(rows, rounded, strict=True):
+                row[name] = dollars(amount, places)
+            if any(rounded):
+                total[name] = dollars(sum(filter(None, rounded)), places)
 
-    def record(self, start: str, record: InvocationUsage, price: "CostEstimate | None") -> None:
-        notes = ["unprompted"] * record.unprompted + [*self.note(record, price)]
-        costs = self._costs(record.cost, record.cost_caveat, price, price.caveat if price else None)
-        self._print(start, self._counts(record.tokens, record.tokens_caveat) + costs, ", ".join(notes))
+        has_bars = bool(PERIODS.keys() & groups.by) and bool(largest)
+        spare = GAP + _SHORTEST_BAR if has_bars and len(groups.by) == 1 else 0
+        layout = Layout(self._choices(_label_choices(groups.by)), [*rows, total], spare=spare)
+        longest_bar = min(layout.room - layout.width - GAP, _LONGEST_BAR) if has_bars else 0
+        print(layout.header())
+        for row, by_name in zip(rows, amounts, strict=True):
+            share = ([*by_name.values()][-1] or 0) / largest if has_bars else 0
+            print(layout.line(row, after=styled(_bar(share * longest_bar), CYAN)))
+        self._end(layout, total, groups.total, places)
 
-    def sum(self, start: str, sum: Sum) -> None:
-        total = sum.tally.total()
-        costs = self._costs(total.cost, sum.tally.cost_caveat, sum.price, sum.price_caveat)
-        self._print(start, self._counts(total.tokens, sum.tally.tokens_caveat) + costs)
+    # Both
 
-    def legend(self) -> None:
-        entries = [f"{caveat}: {advice}" for caveat, advice in _ADVICE.items() if caveat in self._caveats]
-        entries += [remark for remark in (_ABSENT, _ESTIMATED, _UNPRICED, _NO_EXTRA) if remark in self._remarks]
-        if entries:
-            print("", *(textwrap.fill(entry, WIDTH, subsequent_indent="  ") for entry in entries), sep="\n", flush=True)
+    def _choices(self, labels: list[list[Column]]) -> list[list[Column]]:
+        """All four counts are worth more than the labels that can be left out."""
+        money = [Column(name, name, is_number=True) for name in self._amounts(Sum())]
+        full, short, summed = _TOKEN_CHOICES
+        pairs = [(some, tokens) for some in labels for tokens in (full, short)] + [(some, summed) for some in labels]
+        return [[*some, *tokens, *money, Column("mark", "", style=YELLOW)] for some, tokens in pairs]
 
-    def _counts(self, tokens: TokenUsage | None, caveat: Caveat | None) -> list[str]:
-        if tokens is None:
-            return ["-"] * 4
-        cache = tokens.cache
-        counts = (tokens.input, cache.read if cache else None, cache.write if cache else None, tokens.output)
-        mark = _mark(caveat)
-        return [_count(count, mark, width) for count, width in zip(counts, self._columns.values(), strict=False)]
-
-    def _costs(
-        self, cost: float | None, caveat: Caveat | None, price: "CostEstimate | None", price_caveat: Caveat | None
-    ) -> list[str]:
-        reported = "-" if cost is None else _dollars(caveat, cost, cost)
-        priced = "-" if price is None else _dollars(price_caveat, price.low, price.high)
+    def _amounts(self, group: Sum) -> dict[str, float | None]:
+        price = group.price.low if group.price else None
         if self._pricing.apart:
-            return [reported, priced]
-        if price and not price.reported:
-            self._remarks.add(_ESTIMATED)
-            return [f"{priced}*"]
-        return [priced if price else reported]
+            return {"cost": group.tally.cost, "estimate": price}
+        return {"cost": price if self._pricing.is_installed else group.tally.cost}
 
-    def _print(self, start: str, cells: list[str], notes: str = "") -> None:
-        if "-" in cells:
-            self._remarks.add(_ABSENT)
-        line = " ".join(
-            [start, *(cell.rjust(width) for cell, width in zip(cells, self._columns.values(), strict=True))]
-        )
-        if len(line) > WIDTH:
-            line = textwrap.fill(re.sub(" +", " ", line), WIDTH)
+    def _figures(self, group: Sum, places: int) -> dict[str, str]:
+        money = {name: dollars(amount, places) for name, amount in self._amounts(group).items()}
+        return count_cells(group.tally.tokens) | money
+
+    def _sum_cells(self, group: Sum, places: int) -> dict[str, str]:
+        tally = group.tally
+        mark = self._mark(tally.tokens_caveat, None if tally.cost is None else tally.cost_caveat, group)
+        return self._figures(group, places) | {"mark": mark}
+
+    def _mark(self, of_tokens: Caveat | None, of_cost: Caveat | None, group: Sum) -> str:
+        """One for all the figures that are shown. Of a price that is a range, the low end is."""
+        caveats = {of_tokens}
+        if self._pricing.apart or group.price is None:
+            caveats.add(of_cost)
+        if group.price:
+            caveats |= {group.price.caveat, Caveat.PARTIAL if group.price.high > group.price.low else None}
+        if reasons_for_no_figure := caveats - {None, *MARKS}:
+            self._shown |= reasons_for_no_figure
+            return NO_FIGURE
+        caveat = reduce(add_caveats, caveats)
+        self._shown.add(caveat)
+        return MARKS[caveat] if caveat else ""
+
+    def _end(self, layout: Layout, row: Row, total: Sum, places: int) -> None:
+        print(layout.rule(), layout.line(row, BOLD), sep="\n", flush=True)
+        legend = [f"{MARKS.get(each, NO_FIGURE):3}{words}" for each, words in _LEGEND.items() if each in self._shown]
+        notes = [*self._remarks(total, places), *legend]
         if notes:
-            line += f"  {notes}" if len(line) + len(notes) + 2 <= WIDTH else f"\n{'':13}{notes}"
-        print(line, flush=True)
+            wrapped = (textwrap.fill(note, screen_width(), subsequent_indent="   ") for note in notes)
+            print("", *(styled(note, DIM) for note in wrapped), sep="\n", flush=True)
+
+    def _remarks(self, total: Sum, places: int) -> Iterator[str]:
+        price = total.price
+        if flagged := price.flagged if price else total.flagged_cost:
+            yield f"{dollars(flagged, places)} of the total is uncertain."
+        if price and price.high > price.low:
+            yield f"Some prices are a range, and their top would add {dollars(price.high - price.low, places)}."
+        if price and not price.reported and not self._pricing.apart:
+            yield "Where the harness gave no exact cost, it is estimated from the tokens."
+        if named := sorted(filter(None, total.unpriced)):
+            more = f" and {len(named) - 3} more" if len(named) > 3 else ""
+            yield f"No price for {printable(', '.join(named[:3]))}{more}: give one with --rates."
+        if "" in total.unpriced:
+            yield "Some tokens name no model: price them with --default-model."
+        if not self._pricing.is_installed and total.tally.tokens and total.tally.cost_caveat:
+            yield "Some costs were not reported. To estimate them, install turnmeter[cli]."
 
 
-def _mark(caveat: Caveat | None) -> str:
-    return _MARKS.get(caveat, "") if caveat else ""
+def _labels_of(number: int, record: InvocationUsage) -> dict[str, str]:
+    started = local_time(record.started_at)
+    is_ordinary = record.outcome is Outcome.COMPLETED
+    return {
+        "#": str(number),
+        "started": f"{started:%Y-%m-%d %H:%M}" if started else "no time",
+        "harness": printable(record.harness),
+        "session": ascii(record.session_id or ABSENT)[1:-1][:8],
+        "project": project_cell(record.project),
+        "outcome": "unprompted" if record.unprompted and is_ordinary else record.outcome,
+    }
 
 
-def _count(count: int | None, mark: str, width: int) -> str:
-    """In full if it fits its column, and otherwise in millions or billions."""
-    if count is None:
-        return "-"
-    forms = (f"{mark}{count:,}", f"{mark}{count / 1e6:,.2f}M", f"{mark}{count / 1e9:,.2f}B")
-    return next((form for form in forms if len(form) <= width), f"{mark}{count:.1e}")
+def _key_cells(by: list[str], key: Key, group: Sum) -> dict[str, str]:
+    cells = {}
+    if "session" in by and group.first:
+        started = local_time(group.first.started_at)
+        cells = {"date": f"{started:%Y-%m-%d}" if started else "no time", "harness": printable(group.first.harness)}
+        cells["project"] = project_cell(group.first.project)
+    for name, value in zip(by, key, strict=True):
+        cells[name] = project_cell(value) if name == "project" else printable(value or _NO_KEY.get(name, ABSENT))
+    return cells
 
 
-def _dollars(caveat: Caveat | None, low: float, high: float) -> str:
-    places = 4 if high < 10 else 2 if high < 10_000 else 0
-    return f"{_mark(caveat)}${'-'.join(dict.fromkeys(f'{end:.{places}f}' for end in (low, high)))}"
+def _label_choices(by: list[str]) -> list[list[Column]]:
+    """A session's row says when and where it was, and by which harness if there is room."""
+    choices = [by]
+    if "session" in by:
+        date = [] if PERIODS.keys() & by else ["date"]
+        choices = [[*by, *date, "harness", "project"], [*by, *date, "project"]]
+    return [[_LABELS.get(name, Column(name, name)) for name in dict.fromkeys(names)] for names in choices]
+
+
+def _bar(length: float) -> str:
+    whole, eighths = divmod(round(max(length, 0) * 8), 8)
+    return drawn("█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip(), "#" * round(length))

@@ -1,0 +1,59 @@
+"""Figures as a person reads them."""
+
+import os
+
+from .._values.money import to_units
+from .._values.records import Caveat
+from .._values.tokens import TokenUsage
+from ._text import printable
+
+ABSENT = "-"
+COUNTS = ("input", "cache read", "cache write", "output")
+MARKS = {Caveat.PARTIAL: ">=", Caveat.SHARED: "<=", Caveat.APPROXIMATE: "~"}
+NO_FIGURE = "?"
+
+
+def count_cells(tokens: TokenUsage | None) -> dict[str, str]:
+    """Each count in full and in short, and their sum."""
+    counts: dict[str, int | None] = dict.fromkeys([*COUNTS, "tokens"])
+    if tokens:
+        counts |= {"input": tokens.input, "output": tokens.output, "tokens": tokens.total}
+    if tokens and tokens.cache:
+        counts |= {"cache read": tokens.cache.read, "cache write": tokens.cache.write}
+    cells = {}
+    for name, count in counts.items():
+        cells[name] = ABSENT if count is None else f"{count:,}"
+        cells[f"short {name}"] = ABSENT if count is None else _short(count)
+    return cells
+
+
+def _short(count: int) -> str:
+    if count < 1000:
+        return str(count)
+    for suffix, size in (("k", 1e3), ("M", 1e6), ("B", 1e9), ("T", 1e12)):
+        if count / size < 999.95:
+            return f"{count / size:.1f}{suffix}"
+    return f"{count:.0e}"
+
+
+def dollars(amount: float | None, places: int) -> str:
+    if amount is None:
+        return ABSENT
+    return f"${amount:,.{places}f}" if amount < 1e9 else f"${amount:.1e}"
+
+
+def adding_up(amounts: list[float | None], places: int) -> list[float | None]:
+    """Round so that the amounts add up to their rounded total. Those that lost the most by rounding down go up."""
+    step = to_units(10**-places)
+    parts = {index: divmod(to_units(amount), step) for index, amount in enumerate(amounts) if amount is not None}
+    missing = (sum(rest for _, rest in parts.values()) + step // 2) // step
+    raised = set(sorted(parts, key=lambda index: -parts[index][1])[:missing])
+    rounded = {index: (steps + (index in raised)) / 10**places for index, (steps, _) in parts.items()}
+    return [rounded.get(index) for index in range(len(amounts))]
+
+
+def project_cell(project: str | None) -> str:
+    if project is None:
+        return "no project"
+    home = os.path.expanduser("~")  # noqa: PTH111
+    return printable(f"~{project.removeprefix(home)}" if project.startswith(home + os.sep) else project)

@@ -1,0 +1,102 @@
+"""Sums of records that keep their caveats, by period, session, project, harness or model."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from datetime import date, datetime, timedelta
+from typing import TYPE_CHECKING
+
+from .._values.money import to_dollars, to_units
+from .._values.records import Caveat, InvocationUsage, ModelUsage
+from .._values.sums import Tally, add_caveats, caveat_in_a_sum
+from .._values.tokens import NO_TOKENS
+from ._pricing import Price, Pricing, share_of, shares
+
+if TYPE_CHECKING:
+    from ..prices import CostEstimate
+
+PERIODS: dict[str, Callable[[date], str]] = {
+    "day": lambda day: day.isoformat(),
+    "week": lambda day: (day - timedelta(day.weekday())).isoformat(),
+    "month": lambda day: day.isoformat()[:7],
+}
+GROUPINGS = (*PERIODS, "session", "project", "harness", "model")
+
+Key = tuple[str | None, ...]
+
+
+def local_time(moment: datetime | None) -> datetime | None:
+    try:
+        return moment.astimezone() if moment else None
+    except (OverflowError, ValueError):  # at the edge of the calendar
+        return None
+
+
+class Sum:
+    def __init__(self) -> None:
+        self.tally = Tally()
+        self.first: InvocationUsage | None = None
+        self.unpriced: set[str] = set()  # models that have tokens and no price
+        self._price: CostEstimate | None = None
+        self._price_caveat: Caveat | None = None
+        self._flagged_cost = 0
+
+    def add(self, record: InvocationUsage, prices: list[Price]) -> None:
+        self.tally.add(record)
+        self.first = self.first or record
+        if record.cost and record.cost_caveat:
+            self._flagged_cost += to_units(record.cost)
+        for model, amount in prices:
+            caveat = caveat_in_a_sum(amount, amount.caveat if amount else record.tokens_caveat)
+            self._price_caveat = add_caveats(self._price_caveat, caveat)
+            if amount:
+                self._price = self._price + amount if self._price else amount
+            elif record.tokens:
+                self.unpriced.add(model)
+
+    @property
+    def price(self) -> "CostEstimate | None":
+        if self._price is None or self._price.caveat is self._price_caveat:
+            return self._price
+        return self._price.model_copy(update={"caveat": self._price_caveat})
+
+    @property
+    def flagged_cost(self) -> float:
+        """The part of the reported cost that has a caveat."""
+        return to_dollars(self._flagged_cost)
+
+
+class Groups:
+    def __init__(self, by: list[str], pricing: Pricing) -> None:
+        self.by = by
+        self.total = Sum()
+        self._pricing = pricing
+        self._sums: defaultdict[Key, Sum] = defaultdict(Sum)
+
+    def add(self, record: InvocationUsage) -> None:
+        prices = self._pricing.of(record)
+        self.total.add(record, prices)
+        started = local_time(record.started_at)
+        names = {"session": record.session_id, "project": record.project, "harness": record.harness}
+        if started:
+            names |= {period: PERIODS[period](started.date()) for period in self.by if period in PERIODS}
+        if "model" not in self.by:
+            self._sums[tuple(map(names.get, self.by))].add(record, prices)
+            return
+        # A fee that is no one model's has a price and no share.
+        by_model = {model: share_of(record, ModelUsage(model=model, tokens=NO_TOKENS)) for model, _ in prices}
+        for model, share in (by_model | shares(record)).items():
+            names["model"] = model or None
+            self._sums[tuple(map(names.get, self.by))].add(share, [price for price in prices if price.model == model])
+
+    def in_order(self) -> list[tuple[Key, Sum]]:
+        """By name, with what has none last. Sessions stay in the order in which they came, which for logs is time's."""
+        arrival: dict[str | None, int] = {}
+        if "session" in self.by:
+            for key in self._sums:
+                arrival.setdefault(key[self.by.index("session")], len(arrival))
+
+        def place(key: Key) -> list[tuple[int, str]]:
+            named = zip(self.by, key, strict=True)
+            return [(arrival[name], "") if by == "session" else (name is None, name or "") for by, name in named]
+
+        return [(key, self._sums[key]) for key in sorted(self._sums, key=place)]
