@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from .money import to_dollars, to_units
 from .records import Caveat, Cost, InvocationUsage, StoredTokens
-from .tokens import Count, Maybe, TokenUsage, UsageError, Value, add_token_usage
+from .tokens import Count, Maybe, TokenUsage, UsageError, Value, sum_tokens
 
 V = TypeVar("V")
 
@@ -60,10 +60,10 @@ class Tally:
 
     def __init__(self) -> None:
         self.invocations = 0
-        self.tokens: TokenUsage | None = None
-        self.tokens_caveat: Caveat | None = None
         self.cost_caveat: Caveat | None = None
         self._cost_units: int | None = None
+        self._tokens: list[TokenUsage] = []  # summed when asked for, since one sum of many is quicker than many of two
+        self._tokens_caveat: Caveat | None = None
 
     def add(self, item: InvocationUsage | UsageTotal) -> None:
         if isinstance(item, InvocationUsage):
@@ -74,14 +74,32 @@ class Tally:
             self.invocations += item.invocations
             of_tokens = None if item.tokens_exact else Caveat.APPROXIMATE
             of_cost = None if item.cost_exact else Caveat.APPROXIMATE
-        self.tokens_caveat = add_caveats(self.tokens_caveat, of_tokens)
+        self._tokens_caveat = add_caveats(self._tokens_caveat, of_tokens)
         self.cost_caveat = add_caveats(self.cost_caveat, of_cost)
         if item.cost is not None:
             self._cost_units = (self._cost_units or 0) + to_units(item.cost)
-        try:
-            self.tokens = add_token_usage(self.tokens, item.tokens)
-        except UsageError:  # a sum that overflows stays where it was
-            self.tokens_caveat = add_caveats(self.tokens_caveat, Caveat.PARTIAL)
+        if item.tokens is not None:
+            self._tokens.append(item.tokens)
+        if len(self._tokens) > 16:
+            self._sum_tokens()
+
+    @property
+    def tokens(self) -> TokenUsage | None:
+        self._sum_tokens()
+        return self._tokens[0] if self._tokens else None
+
+    @property
+    def tokens_caveat(self) -> Caveat | None:
+        self._sum_tokens()
+        return self._tokens_caveat
+
+    def _sum_tokens(self) -> None:
+        while len(self._tokens) > 1:
+            try:
+                self._tokens = [sum_tokens(self._tokens)]
+            except UsageError:  # a sum that overflows leaves out what came last
+                self._tokens.pop()
+                self._tokens_caveat = add_caveats(self._tokens_caveat, Caveat.PARTIAL)
 
     @property
     def cost(self) -> float | None:

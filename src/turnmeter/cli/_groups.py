@@ -36,7 +36,7 @@ class Sum:
         self.tally = Tally()
         self.first: InvocationUsage | None = None
         self.unpriced: set[str] = set()  # models that have tokens and no price
-        self._price: CostEstimate | None = None
+        self._amounts: list[CostEstimate] = []  # added up when they are asked for, or have become many
         self._price_caveat: Caveat | None = None
         self._flagged_cost = 0
 
@@ -49,15 +49,22 @@ class Sum:
             caveat = caveat_in_a_sum(amount, amount.caveat if amount else record.tokens_caveat)
             self._price_caveat = add_caveats(self._price_caveat, caveat)
             if amount:
-                self._price = self._price + amount if self._price else amount
+                self._amounts.append(amount)
             elif record.tokens:
                 self.unpriced.add(model)
+        if len(self._amounts) > 100:
+            self._add_up()
 
     @property
     def price(self) -> "CostEstimate | None":
-        if self._price is None or self._price.caveat is self._price_caveat:
-            return self._price
-        return self._price.model_copy(update={"caveat": self._price_caveat})
+        return self._add_up() if self._amounts else None
+
+    def _add_up(self) -> "CostEstimate":
+        from ..prices._charges import add_charges  # there are amounts only with the extra
+
+        if len(self._amounts) > 1 or self._amounts[0].caveat is not self._price_caveat:
+            self._amounts = [add_charges(self._amounts, self._price_caveat)]
+        return self._amounts[0]
 
     @property
     def flagged_cost(self) -> float:

@@ -91,10 +91,10 @@ class Run:
             self._baselines.take(state)
 
     def _new_meter(self, name: str, harness: str, on_usage: OnRecord) -> Meter:
-        state = self._baselines.for_input(name, harness)
+        state, seen_before = self._baselines.for_input(name, harness)
         meter = Meter(harness, resumed=self._resumed, state=state, on_usage=on_usage)
         if self._resumed is False:  # --fresh cannot be true of a session that was seen before
-            for session_id in state.sessions:
+            for session_id in seen_before:
                 meter.start(session_id, resumed=True)
         return meter
 

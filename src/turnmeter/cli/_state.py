@@ -16,6 +16,7 @@ from .._streams.meter import MeterState
 from .._values.tokens import UsageError, describe
 
 _ID = re.compile(r'(?:id|Id|ID)": ?"([^"]*)"')
+_FEW = 10
 _LATEST = 100  # sessions from which a fork may start without naming them
 
 
@@ -30,20 +31,26 @@ class Baselines:
         self._shared: set[str] = set()  # another command has metered them too, in an order that is unknown
         self._is_on_disk = loaded is not None
 
-    def for_input(self, name: str, harness: str) -> MeterState:
-        """Of many sessions, a file gets only those that it may continue, so that time is linear in files."""
+    def for_input(self, name: str, harness: str) -> tuple[MeterState, list[str]]:
+        """The state for an input, and the sessions that it may continue.
+
+        So that time is linear in files, a file gets only the sessions that it names, and the latest for a fork.
+        """
         self._require_one_harness(harness)
         sessions = self._by_harness.get(harness, {})
-        if len(sessions) > _LATEST and name != "-" and Path(name).is_file():
-            wanted = [*islice(reversed(sessions), _LATEST), *_ids_in(Path(name))]
-            sessions = {session_id: sessions[session_id] for session_id in reversed(wanted) if session_id in sessions}
-        return MeterState(harness=harness, sessions=sessions)
+        if len(sessions) <= _FEW or name == "-" or not Path(name).is_file():
+            return MeterState(harness=harness, sessions=sessions), [*sessions]
+        named = sorted(session_id for session_id in _ids_in(Path(name)) if session_id in sessions)
+        latest = [*islice(reversed(sessions), _LATEST)]
+        wanted = {session_id: sessions[session_id] for session_id in [*named, *reversed(latest)]}
+        return MeterState(harness=harness, sessions=wanted), named
 
     def take(self, state: MeterState) -> None:
         self._require_one_harness(state.harness)
         sessions = self._by_harness.setdefault(state.harness, {})
         for session_id, baseline in state.sessions.items():
-            if sessions.get(session_id) != baseline:
+            known = sessions.get(session_id)
+            if known is not baseline and known != baseline:
                 sessions.pop(session_id, None)
                 sessions[session_id] = self._moved[session_id] = baseline
 

@@ -44,7 +44,7 @@ class CostEstimate(Value):
     def __add__(self, other: "CostEstimate") -> "CostEstimate":
         if not isinstance(other, CostEstimate):
             return NotImplemented
-        return _sum((self, other))
+        return add_charges((self, other))
 
     def __radd__(self, other: int) -> "CostEstimate":
         return self if other == 0 else NotImplemented
@@ -58,7 +58,7 @@ class Line(Value):
     charge: Maybe[CostEstimate] = None
 
 
-def _sum(charges: Collection[CostEstimate], caveat: Caveat | None = None) -> CostEstimate:
+def add_charges(charges: Collection[CostEstimate], caveat: Caveat | None = None) -> CostEstimate:
     for charge in charges:
         caveat = add_caveats(caveat, charge.caveat)
     return CostEstimate(
@@ -75,7 +75,9 @@ def total_charge(lines: Collection[Line]) -> CostEstimate | None:
     charges = [line.charge for line in lines if line.charge]
     if not charges:
         return None
-    return charges[0] if len(lines) == 1 else _sum(charges, Caveat.PARTIAL if len(charges) < len(lines) else None)
+    if len(lines) == 1:
+        return charges[0]
+    return add_charges(charges, Caveat.PARTIAL if len(charges) < len(lines) else None)
 
 
 def is_unpriced(lines: Collection[Line]) -> bool:

@@ -36,7 +36,6 @@ def parse_name(spelling: str) -> Name:
     return Name(provider, model.replace(".", "-"), date.replace("-", ""))
 
 
-@lru_cache(maxsize=1024)
 def is_a_variant(spelling: str, listed_id: str) -> bool:
     """Whether the name has a suffix that changes the price, and the table's entry has not."""
     words, listed_words = (set(re.split(r"[-:]", parse_name(name).model)) for name in (spelling, listed_id))

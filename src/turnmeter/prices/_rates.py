@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from genai_prices import Usage, calc_price
-from genai_prices.types import ModelInfo, TieredPrices
+from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 
 from .._values.shapes import as_cost
 from .._values.tokens import UsageError
@@ -36,6 +36,11 @@ class Tariff(NamedTuple):
     is_whole_price: bool = True  # no fee or suffix changes it
 
 
+class Listing(NamedTuple):
+    entry: ModelInfo
+    tariffs: dict[int, Tariff]  # made so far, by the `id` of the entry's price for some period
+
+
 def _rates(given: Mapping[str, float]) -> Rates:
     input = given.get("input", 0.0)
     write = given.get("cache_write", input)
@@ -58,15 +63,21 @@ def own_tariff(model: str, given: object) -> Tariff:
 
 
 def listed_tariff(model: str, tier: str | None, at: datetime | None) -> Tariff | None:
-    entry = _look_up(model)
-    if entry is None:
+    listing = _look_up(model)
+    if listing is None:
         return None
     at = at or datetime.now(UTC)
-    standard = price = entry.get_prices(at)
+    standard = listing.entry.get_prices(at)
     if tier:
-        price = entry.get_prices(at, {"speed": tier} if tier == "fast" else {"service_tier": tier})
-    is_listed = price is not standard and price != standard
-    factor = 1 if is_listed else _TIER_FACTORS.get((entry.id, tier or ""), 1)
+        price = listing.entry.get_prices(at, {"speed": tier} if tier == "fast" else {"service_tier": tier})
+        factor = _TIER_FACTORS.get((listing.entry.id, tier), 1) if price == standard else 1
+        return _tariff(model, listing.entry, price, factor)._replace(knows_tier=price != standard or factor != 1)
+    if id(standard) not in listing.tariffs:
+        listing.tariffs[id(standard)] = _tariff(model, listing.entry, standard, 1)
+    return listing.tariffs[id(standard)]
+
+
+def _tariff(model: str, entry: ModelInfo, price: ModelPrice, factor: int) -> Tariff:
     listed = {name: rate for name, rate in vars(price).items() if rate is not None}
     by_token = {name: listed[f"{name}_mtok"] for name in Rates._fields if f"{name}_mtok" in listed}
     starts = {step.start for rate in by_token.values() if isinstance(rate, TieredPrices) for step in rate.tiers}
@@ -76,14 +87,14 @@ def listed_tariff(model: str, tier: str | None, at: datetime | None) -> Tariff |
     ]
     return Tariff(
         by_size,
-        knows_tier=is_listed or factor != 1,
+        knows_tier=False,
         web_search=_rate_above(listed["web_searches_kcount"], 0) / 1000 if "web_searches_kcount" in listed else None,
         is_whole_price=_OTHER_FEES.isdisjoint(listed) and not is_a_variant(model, entry.id),
     )
 
 
 @lru_cache(maxsize=1024)
-def _look_up(model: str) -> ModelInfo | None:
+def _look_up(model: str) -> Listing | None:
     plain = model.removesuffix("[1m]")
     bare = plain.rpartition("/")[2]
     prefix, _, rest = plain.partition("/")
@@ -96,7 +107,7 @@ def _look_up(model: str) -> ModelInfo | None:
         places.insert(0, ("google", bare))
     for provider, name in places:
         try:
-            return calc_price(Usage(), name, provider_id=provider).model
+            return Listing(calc_price(Usage(), name, provider_id=provider).model, {})
         except LookupError:
             continue
     return None
