@@ -1,5 +1,6 @@
 """Records as OpenTelemetry attributes and metrics. The GenAI conventions count the cache inside input."""
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -15,14 +16,42 @@ __all__ = ["UsageRecorder", "span_attributes"]
 _Attributes = dict[str, str | int | float | bool]
 _TOKEN_BUCKETS = [4**power for power in range(14)]  # as the conventions advise
 _DURATION_BUCKETS = [0.01 * 2**power for power in range(19)]  # theirs, continued to the length of an agent's turn
+_PROVIDERS_SPELLINGS = {
+    r"bedrock/|([a-z-]+\.)?(anthropic|amazon)\.": "aws.bedrock",
+    r"vertex_ai/|claude-.*@\d": "gcp.vertex_ai",
+    r"azure/": "azure.ai.openai",
+    r"anthropic/": "anthropic",
+    r"openai/": "openai",
+    r"gemini/": "gcp.gemini",
+}
+_OWN_MODELS: dict[str, tuple[str | None, tuple[str, ...]]] = {
+    "claude": ("anthropic", ("claude",)),
+    "codex": ("openai", ("gpt", "codex", "o1", "o3", "o4")),
+    "gemini-cli": ("gcp.gen_ai", ("gemini",)),
+}
 
 
 def _present(attributes: Mapping[str, str | int | float | bool | None]) -> _Attributes:
     return {name: value for name, value in attributes.items() if value is not None}
 
 
-def _of_model(model: str) -> _Attributes:
-    return {"gen_ai.response.model": model} if model else {}
+def _of_model(harness: str, model: str) -> _Attributes:
+    return _present({"gen_ai.response.model": model or None, "gen_ai.provider.name": _provider(harness, model)})
+
+
+def _provider(harness: str, model: str) -> str | None:
+    """A record names no provider. It is known from a model's spelling, or where a vendor's harness runs its models."""
+    for spelling, provider in _PROVIDERS_SPELLINGS.items():
+        if re.match(spelling, model):
+            return provider
+    provider, families = _OWN_MODELS.get(harness, (None, ()))
+    return provider if not model or model.startswith(families) else None
+
+
+def _of_provider(usage: InvocationUsage) -> _Attributes:
+    """For what is not split by model."""
+    providers = {_provider(usage.harness, model) for model in [row.model for row in usage.models if row.model] or [""]}
+    return _present({"gen_ai.provider.name": providers.pop() if len(providers) == 1 else None})
 
 
 def span_attributes(usage: InvocationUsage | TokenUsage) -> _Attributes:
@@ -41,6 +70,7 @@ def span_attributes(usage: InvocationUsage | TokenUsage) -> _Attributes:
                 "turnmeter.max_request_input": usage.max_request_input,
                 "turnmeter.service_tier": usage.service_tier,
                 "openai.request.service_tier": usage.service_tier if usage.harness == "codex" else None,
+                "turnmeter.key": usage.key,
                 "turnmeter.invocation_id": usage.invocation_id,
                 "turnmeter.parent_id": usage.parent_id,
                 "turnmeter.unprompted": usage.unprompted or None,
@@ -99,8 +129,9 @@ class UsageRecorder:
                 "turnmeter.harness": usage.harness,
                 "turnmeter.outcome": usage.outcome.value,
                 "turnmeter.service_tier": usage.service_tier,
+                "error.type": "_OTHER" if usage.outcome == "failed" else None,  # a record does not say which error
             }
-        )
+        ) | _of_provider(usage)
         of_tokens = common | ({"turnmeter.tokens_caveat": usage.tokens_caveat.value} if usage.tokens_caveat else {})
         of_cost = common | ({"turnmeter.cost_caveat": usage.cost_caveat.value} if usage.cost_caveat else {})
         self._invocations.add(1, of_tokens | of_cost)
@@ -109,13 +140,13 @@ class UsageRecorder:
         if usage.duration is not None:
             self._duration.record(usage.duration, common)
 
-        token_rows = [(_of_model(row.model), row.tokens) for row in usage.models if row.tokens]
+        token_rows = [(_of_model(usage.harness, row.model), row.tokens) for row in usage.models if row.tokens]
         for model, tokens in token_rows or ([({}, usage.tokens)] if usage.tokens else []):
             self._tokens.record(tokens.total_input, {**of_tokens, **model, "gen_ai.token.type": "input"})
             self._tokens.record(tokens.output, {**of_tokens, **model, "gen_ai.token.type": "output"})
             if tokens.cache:
                 self._cache.add(tokens.cache.read, {**of_tokens, **model, "turnmeter.cache.type": "read"})
                 self._cache.add(tokens.cache.write, {**of_tokens, **model, "turnmeter.cache.type": "write"})
-        cost_rows = [(_of_model(row.model), row.cost) for row in usage.models if row.cost is not None]
+        cost_rows = [(_of_model(usage.harness, row.model), row.cost) for row in usage.models if row.cost is not None]
         for model, cost in cost_rows or ([] if usage.cost is None else [({}, usage.cost)]):
             self._cost.add(cost, {**of_cost, **model})

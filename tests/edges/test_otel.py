@@ -123,3 +123,29 @@ def test_duration_requests_and_an_unnamed_row():
         None,
     }
     assert span_attributes(record)["openai.request.service_tier"] == "flex"
+
+
+@pytest.mark.parametrize(
+    ("harness", "model", "provider"),
+    [
+        ("claude", "claude-sonnet-4-6", "anthropic"),
+        ("claude", "us.anthropic.claude-sonnet-4-6", "aws.bedrock"),
+        ("claude", "claude-haiku-4-5@20251001", "gcp.vertex_ai"),
+        ("claude", "glm-5.1", None),
+        ("codex", "", "openai"),
+        ("openhands", "anthropic/claude-sonnet-4-6", "anthropic"),
+        ("opencode", "claude-sonnet-4-6", None),
+    ],
+)
+@pytest.mark.parametrize(("outcome", "error"), [("completed", None), ("cancelled", None), ("failed", "_OTHER")])
+def test_metrics_have_the_provider_where_it_is_known_and_the_error(harness, model, provider, outcome, error):
+    row = {"model": model, "tokens": tokens(1, 1)}
+    record = InvocationUsage(harness=harness, outcome=outcome, tokens=tokens(1, 1), models=[row], duration=1)
+    metrics = recorded(lambda recorder: recorder(record))
+    points = [*metrics["gen_ai.client.token.usage"], *metrics["gen_ai.client.operation.duration"]]
+    found = {(point.attributes.get("gen_ai.provider.name"), point.attributes.get("error.type")) for point in points}
+    assert found == {(provider, error)}
+
+
+def test_a_span_has_the_key():
+    assert span_attributes(InvocationUsage(harness="h", key="h:1"))["turnmeter.key"] == "h:1"
