@@ -44,8 +44,8 @@ def _provider(harness: str, model: str) -> str | None:
     for spelling, provider in _PROVIDERS_SPELLINGS.items():
         if re.match(spelling, model):
             return provider
-    provider, families = _OWN_MODELS.get(harness, (None, ()))
-    return provider if not model or model.startswith(families) else None
+    vendor, families = _OWN_MODELS.get(harness, (None, ()))
+    return vendor if not model or model.startswith(families) else None
 
 
 def _of_provider(usage: InvocationUsage) -> _Attributes:

@@ -53,7 +53,9 @@ class Book(Generic[V]):
         self.has_total = False  # a running total has come in this invocation
 
     def count(self, parts: Mapping[str, V]) -> None:
-        self.counted = sum_by_model([*self.counted.items(), *parts.items()], self._add_up)
+        if self.counted:
+            parts = sum_by_model([*self.counted.items(), *parts.items()], self._add_up)
+        self.counted = dict(parts)
 
     def count_for_now(self, key: Hashable, model: str, value: V | None) -> None:
         if self.requests is None:
@@ -67,6 +69,8 @@ class Book(Generic[V]):
 
     def note(self, caveat: Caveat | None) -> None:
         """A caveat that voids the figure overrules a bound, and two different bounds make it `approximate`."""
+        if caveat is None:
+            return
         if caveat in _VOIDING or self.caveat in _VOIDING:
             self.caveat = next(voiding for voiding in _VOIDING if voiding in (caveat, self.caveat))
         else:
