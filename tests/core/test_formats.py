@@ -89,8 +89,9 @@ def test_state_of_a_newer_format_is_refused():
         MeterState.model_validate_json('{"version": 2, "harness": "claude", "sessions": []}')
 
 
-def test_what_0_2_0_stored_opens_whole():
-    for model, file in ((InvocationUsage, "record-0.2.0.json"), (MeterState, "state-0.2.0.json")):
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
+def test_what_a_release_stored_opens_whole(release):
+    for model, file in ((InvocationUsage, f"record-{release}.json"), (MeterState, f"state-{release}.json")):
         text = (STORED / file).read_text()
         assert model.model_validate_json(text).model_dump(mode="json") == json.loads(text)
 
@@ -100,6 +101,13 @@ def test_what_0_2_0_pickled_opens_with_the_fields_added_since():
     assert record == InvocationUsage.model_validate_json((STORED / "record-0.2.0.json").read_text())
     assert state == MeterState.model_validate_json((STORED / "state-0.2.0.json").read_text())
     assert (record.key, total.tokens, estimate.high) == (None, record.tokens, 2)
+
+
+def test_what_0_3_0_pickled_opens_whole():
+    record, state, total, [line] = pickle.loads((STORED / "pickled-0.3.0.pickle").read_bytes())
+    assert record == InvocationUsage.model_validate_json((STORED / "record-0.3.0.json").read_text())
+    assert state == MeterState.model_validate_json((STORED / "state-0.3.0.json").read_text())
+    assert total.tokens == line.tokens == record.tokens
 
 
 def test_what_0_1_0_stored_fits_the_published_schemas():

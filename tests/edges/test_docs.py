@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import picture
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -20,6 +21,7 @@ def test_examples_print_what_the_page_says(page, tmp_path, monkeypatch, capsys, 
     (tmp_path / "tests").symlink_to(ROOT / "tests")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TZ", "UTC")
+    monkeypatch.setenv("COLUMNS", "80")
     names = {}
     for language, code, printed in BLOCK.findall(page.read_text(encoding="utf-8")):
         if language == "python":
@@ -51,3 +53,12 @@ def test_links_lead_somewhere(page):
 def test_the_custom_adapter_example(capsys, own_adapters):
     runpy.run_path(str(ROOT / "docs" / "examples" / "custom_adapter.py"), run_name="__main__")
     assert '"tokens":{"input":1100,"output":90,"cache":{"read":800,"write":0}},"cost":0.014' in capsys.readouterr().out
+
+
+def test_the_readmes_proof_is_what_its_code_prints(capsys):
+    runpy.run_path(str(ROOT / "docs" / "examples" / "against_the_bill.py"))
+    assert capsys.readouterr().out in (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+def test_the_readmes_picture_is_of_todays_output():
+    assert picture.svg() == picture.PICTURE.read_text(encoding="utf-8")
