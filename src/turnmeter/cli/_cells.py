@@ -42,14 +42,15 @@ def dollars(amount: float | None, places: int) -> str:
     return f"${amount:,.{places}f}" if amount < 1e9 else f"${amount:.1e}"
 
 
-def adding_up(amounts: list[float | None], places: int) -> list[float | None]:
-    """Round so that the amounts add up to their rounded total. Those that lost the most by rounding down go up."""
+def adding_up(amounts: list[float | None], places: int) -> list[str]:
+    """Each amount and then their total, rounded so that they add up. Those that lose most by rounding down go up."""
     step = to_units(10**-places)
     parts = {index: divmod(to_units(amount), step) for index, amount in enumerate(amounts) if amount is not None}
     missing = (sum(rest for _, rest in parts.values()) + step // 2) // step
     raised = set(sorted(parts, key=lambda index: -parts[index][1])[:missing])
     rounded = {index: (steps + (index in raised)) / 10**places for index, (steps, _) in parts.items()}
-    return [rounded.get(index) for index in range(len(amounts))]
+    total = sum(rounded.values()) if rounded else None
+    return [dollars(amount, places) for amount in [*map(rounded.get, range(len(amounts))), total]]
 
 
 def project_cell(project: str | None) -> str:

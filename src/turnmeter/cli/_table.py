@@ -100,11 +100,9 @@ class Table(View):
         rows = [_key_cells(groups.by, key, group) | self._sum_cells(group, places) for key, group in in_order]
         total = {groups.by[0]: "total"} | self._sum_cells(groups.total, places)
         for name in amounts[0]:
-            rounded = adding_up([by_name[name] for by_name in amounts], places)
-            for row, amount in zip(rows, rounded, strict=True):
-                row[name] = dollars(amount, places)
-            if any(rounded):
-                total[name] = dollars(sum(filter(None, rounded)), places)
+            *of_rows, total[name] = adding_up([by_name[name] for by_name in amounts], places)
+            for row, cell in zip(rows, of_rows, strict=True):
+                row[name] = cell
 
         has_bars = bool(PERIODS.keys() & groups.by) and bool(largest)
         spare = GAP + _SHORTEST_BAR if has_bars and len(groups.by) == 1 else 0

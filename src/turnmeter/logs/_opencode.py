@@ -12,12 +12,13 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
 from turnmeter import Caveat, InvocationUsage, Outcome
 from turnmeter.adapters.opencode.usage import read_step
-from turnmeter.kit import Fields, as_time, dig, is_older, text
+from turnmeter.kit import Fields, as_time, dig, fields, is_older, text
 
 from ._files import parse_entry
 from ._format import Log, LogFormat, folder_from
@@ -78,27 +79,37 @@ def _messages(database: sqlite3.Connection, session: Session) -> Iterator[Messag
         yield Message(created, message_id, session, parse_entry(data))
 
 
+def _parts(database: sqlite3.Connection, message: Message) -> list[Fields | None]:
+    rows = database.execute("SELECT CAST(data AS BLOB) FROM part WHERE message_id = ? ORDER BY id", (message.id,))
+    return [parse_entry(data) for (data,) in rows]
+
+
 def _read_family(database: sqlite3.Connection, family: list[Session]) -> Iterator[InvocationUsage]:
     root, known = family[0], {session.id for session in family}
     prompts = Prompts("opencode", root.id, text(root.directory))
-    owners: dict[str | None, Prompt] = {}  # of each user message
-    for message in sorted((each for session in family for each in _messages(database, session)), key=lambda m: m[:2]):
-        rows = database.execute("SELECT CAST(data AS BLOB) FROM part WHERE message_id = ? ORDER BY id", (message.id,))
-        parts, at = [parse_entry(data) for (data,) in rows], as_time(message.created)
-        info, whole_parts = message.info or {}, [part for part in parts if part is not None]
-        is_made_up = all(part.get("synthetic") or part.get("auto") for part in whole_parts)
-        if info.get("role") == "user" and message.session is root and not is_made_up:
+    owners: dict[str | None, Prompt] = {}  # of each message
+    messages = [message for session in family for message in _messages(database, session)]
+    for message in sorted(messages, key=attrgetter("created", "id")):
+        stored_parts, at = _parts(database, message), as_time(message.created)
+        info, parts, is_main = fields(message.info), [*filter(None, stored_parts)], message.session is root
+        if is_main and _is_a_prompt(info, parts):
             prompt = prompts.start(at, message.id, unprompted=root.parent_id is not None)
         else:
             prompt = owners.get(text(info.get("parentID"))) or prompts.latest(at)
         owners[message.id] = prompt
-        if message.info is None or None in parts or is_older(message.session.version, _OLDEST_EXACT):
+        is_damaged = None in (message.info, *stored_parts)
+        if is_damaged or is_older(message.session.version, _OLDEST_EXACT):
             prompt.note(Caveat.APPROXIMATE)
         if info.get("role") == "assistant":
-            _on_answer(prompt, message, info, whole_parts, is_main=message.session is root)
-        if not known.issuperset(_subagents_in(whole_parts)):  # one has been deleted
+            _on_answer(prompt, message, info, parts, is_main=is_main)
+        if not known.issuperset(_subagents_in(parts)):  # one has been deleted
             prompt.note(Caveat.PARTIAL)
     return prompts.records()
+
+
+def _is_a_prompt(info: Fields, parts: list[Fields]) -> bool:
+    """OpenCode makes up user messages too, around a compaction and for a subagent's result."""
+    return info.get("role") == "user" and not all(part.get("synthetic") or part.get("auto") for part in parts)
 
 
 def _on_answer(prompt: Prompt, message: Message, info: Fields, parts: list[Fields], *, is_main: bool) -> None:
