@@ -88,3 +88,10 @@ def test_droid_shows_its_spend_before_the_turn_ends():
     meter = Meter("droid", resumed=False)
     meter.feed(recording.messages()[: recording.invocations[0]["ends"][0] - 1])
     assert four(UsageTotal.of(meter.pending()).tokens) == bills(recording.name)[0]
+
+
+@pytest.mark.parametrize("name", ["openhands/turns", "droid/errors-cancel", "deepagents/subagent"])
+def test_a_stream_with_ids_that_is_delivered_again_counts_nothing_more(name):
+    messages = RECORDINGS[name].messages()
+    once, twice = (UsageTotal.of(metered(RECORDINGS[name].harness, *messages * times)) for times in (1, 2))
+    assert four(twice.tokens) == four(once.tokens)

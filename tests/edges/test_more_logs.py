@@ -136,3 +136,8 @@ def test_leaving_out_the_files_that_ended_before_a_time_changes_no_later_record(
             record for record in read_all([home], start.date()) if record.started_at and record.started_at >= start
         }
         assert later == {record for record in records if record.started_at >= start}
+
+
+def test_opencodes_variable_may_name_any_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENCODE_DB", shutil.copy(LOGS["opencode/subagent"].home / "opencode.db", f"{tmp_path}/mine"))
+    assert total() == (bill("opencode/subagent"), True)

@@ -108,6 +108,8 @@ class DroidReader(RequestReader):
             self.account(key).identify(turn_id)
 
     def _on_answer(self, key: str | None, answer: str | None) -> None:
+        if self.is_repeat(("answer", answer)) and not self.is_open(key):
+            return
         turn = self._turn(key)
         turn.note_answer()
         if answer != turn.answer:

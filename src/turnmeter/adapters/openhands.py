@@ -107,27 +107,30 @@ class OpenHandsReader(RequestReader):
 
     def _on_state(self, key: str | None, state: Fields) -> InvocationUsage | None:
         conversation, signs = text(state.get("id")), self._signs.pop(key, Signs())
-        was_listed = self._listed.get(conversation)
-        has_only_the_callers_word = self.resumed is False and not signs.responses
-        if was_listed is None and (signs.is_new_conversation or has_only_the_callers_word):
-            was_listed = {}
-        listed: Listed = {}
-        for name, metrics in dig(state, "stats", "usage_to_metrics").items():
-            requests = _requests_in(fields(metrics))
-            ids = [request.response_id for request in requests]
-            listed[name] = len(ids), ids[-1] if ids else None
-            for request in requests[_first_new(name, ids, was_listed, signs) :]:
-                self._count(key, request)
-                signs.responses.discard(request.response_id)
-            if name in signs.tasks and requests:
-                signs.tasks.remove(name)
-        self._listed.put(conversation, listed)
-        is_joined_late = was_listed is None and self.resumed is None and any(count for count, _ in listed.values())
-        if not self.is_open(key) and not is_joined_late:
+        entries = dig(state, "stats", "usage_to_metrics").items()
+        requests = {name: _requests_in(fields(metrics)) for name, metrics in entries}
+        listed = {name: (len(some), some[-1].response_id) for name, some in requests.items() if some}
+        if self.is_repeat((conversation, *listed.items())) and not self.is_open(key):
             return None
-        if not self.is_open(key) or signs.responses or signs.tasks:  # the agent server's stats have no lists
+        was_listed = self._listed_before(conversation, signs)
+        self._listed.put(conversation, listed)
+        new = [each for name, some in requests.items() for each in some[_first_new(name, some, was_listed, signs) :]]
+        is_joined_late = listed and was_listed is None and self.resumed is None
+        if not (self.is_open(key) or new or is_joined_late):
+            return None
+        self.on_work(key)
+        for request in new:
+            self._count(key, request)
+        is_all_listed = signs.responses <= {each.response_id for each in new} and signs.tasks <= listed.keys()
+        if not is_all_listed:  # the agent server's stats have no lists
             self.on_uncounted_work(key)
         return self._end_run(key, conversation, text(state["execution_status"]) or "")
+
+    def _listed_before(self, conversation: str | None, signs: Signs) -> Listed | None:
+        """`None` where an earlier process may have made requests in it."""
+        has_only_the_callers_word = self.resumed is False and not signs.responses
+        is_new = signs.is_new_conversation or has_only_the_callers_word
+        return self._listed.get(conversation, {} if is_new else None)
 
     def _count(self, key: str | None, request: Request) -> None:
         account = self.on_work(key)
@@ -162,8 +165,9 @@ def _requests_in(metrics: Fields) -> list[Request]:
     return requests
 
 
-def _first_new(name: str, ids: list[str | None], was_listed: Listed | None, signs: Signs) -> int:
+def _first_new(name: str, requests: list[Request], was_listed: Listed | None, signs: Signs) -> int:
     """Where this run's requests start in an entry. Task ids restart in each process, so a task may replace one."""
+    ids = [request.response_id for request in requests]
     if was_listed is not None:
         count, last = was_listed.get(name, (0, None))
         return count if ids[count - 1 : count] == [last] else 0

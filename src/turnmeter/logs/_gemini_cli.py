@@ -61,7 +61,7 @@ def _identify(path: str, lines: Iterator[Fields]) -> GeminiLog:
 
 
 def _identify_named(path: str) -> GeminiLog:
-    header = _document(path) if _is_a_document(path) else next(head(path), None)
+    header = _document(path) if _is_a_document(path) else next(filter(None, head(path)), None)
     if not header or not _owns(header):
         raise Unreadable("it does not start with a session's header")
     return _identify(path, iter([header]))
@@ -109,7 +109,7 @@ def _messages(logs: list[GeminiLog]) -> dict[str, Message]:
 
 def _kind_of(entry: Fields) -> Kind | None:
     if entry.get("type") != "user":
-        return Kind.ANSWER if entry.get("type") == "gemini" else None
+        return Kind.ANSWER if entry.get("type") == "gemini" or entry.get("tokens") else None
     parts = [*map(fields, items(entry.get("content")))]
     said = text(entry.get("content")) or "".join(text(part.get("text")) or "" for part in parts)
     if any("functionResponse" in part for part in parts):

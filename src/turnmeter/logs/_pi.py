@@ -34,7 +34,7 @@ def _owns(line: Fields) -> bool:
 
 
 def _identify(path: str, lines: Iterator[Fields]) -> Log:
-    header = next(head(path), None)
+    header = next(filter(None, head(path)), None)
     if not header or header.get("type") != "session":
         raise Unreadable("its first line, which names the session, is missing")
     return Log(path, text(header.get("id")) or path, text(header.get("timestamp")) or "")

@@ -90,10 +90,8 @@ class Search:
         return {pattern.partition("/")[0] for pattern in found}
 
     def _may_be_a_log(self, name: str) -> bool:
-        return (name.endswith(_JSON_LINES) or self._named_format(name) is not None) and self._wants(name)
-
-    def _named_format(self, name: str) -> LogFormat[Any] | None:
-        return next((format for format in self._formats if format.names.match(name)), None)
+        is_named_as_one = name.endswith(_JSON_LINES) or any(format.names.match(name) for format in self._formats)
+        return is_named_as_one and self._wants(name)
 
     def _add_file(self, path: str, real: str, *, quietly: bool = False) -> None:
         if real in self._visited:
@@ -117,8 +115,7 @@ class Search:
 
     def _lose(self, path: str, cause: str) -> None:
         logger.warning("%r cannot be read: %s", path, cause)
-        name = os.path.basename(path)
-        format = self._named_format(name)
+        format = _format_by_name(path, self._formats)
         self.losses.append(lost(format.harness if format else "unknown", path))
 
 
@@ -137,7 +134,7 @@ def lost(harness: str, path: str) -> InvocationUsage:
 
 def identify(path: str, formats: Sequence[LogFormat[L]]) -> tuple[LogFormat[L] | None, L | None]:
     """A file's format, and what its first lines say of it. It raises `Unreadable` for what may be a damaged log."""
-    named = next((format for format in formats if format.names.match(os.path.basename(path))), None)
+    named = _format_by_name(path, formats)
     if named and named.identify_named:
         if log := named.identify_named(path):
             return named, log
@@ -146,9 +143,8 @@ def identify(path: str, formats: Sequence[LogFormat[L]]) -> tuple[LogFormat[L] |
     for entry in entries:
         is_empty = False
         is_json |= entry is not None
-        for format in formats if entry else ():
-            if entry and format.owns(entry):
-                return format, format.identify(path, chain([entry], filter(None, entries)))
+        if entry and (owner := next((format for format in formats if format.owns(entry)), None)):
+            return owner, owner.identify(path, chain([entry], filter(None, entries)))
     if is_empty:
         return named, None
     if not is_json:
@@ -156,6 +152,14 @@ def identify(path: str, formats: Sequence[LogFormat[L]]) -> tuple[LogFormat[L] |
     if named:
         raise Unreadable(f"it has no line that is known from the logs of {named.harness}")
     return None, None
+
+
+def _format_by_name(path: str, formats: Sequence[LogFormat[L]]) -> LogFormat[L] | None:
+    name = os.path.basename(path)
+    named = next((format for format in formats if format.names.match(name)), None)
+    if named or name.endswith(_JSON_LINES):
+        return named
+    return next((format for format in formats if str(format.home()) == path), None)  # a variable may name one file
 
 
 def logs_beside(paths: Iterable[str], format: LogFormat[L], wants: Callable[[str], bool]) -> Iterator[L]:
