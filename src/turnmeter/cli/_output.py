@@ -5,7 +5,7 @@ import time
 from collections.abc import Hashable
 from datetime import UTC, date, datetime
 
-from .._values.records import InvocationUsage, merit
+from .._values.records import InvocationUsage, keep_better
 from ._groups import Groups, local_time
 from ._pricing import Pricing
 from ._text import complain
@@ -50,7 +50,7 @@ class Output:
         """Take a record that a meter has just made."""
         self._note_progress()
         if not self._is_live:
-            self._wait(record.key or object(), record)
+            keep_better(self._waiting, record.key or object(), record)
         elif record.key is None or hash(record.key) not in self._passed_on:
             self._passed_on.add(hash(record.key))
             self._pass_on(record)
@@ -64,7 +64,7 @@ class Output:
             known = self._older_names.setdefault(older_name, name)
             if known in self._waiting and None in (record.key, self._waiting[known].key):
                 name = known
-        self._wait(name, record)
+        keep_better(self._waiting, name, record)
 
     @property
     def has_rows_to_print(self) -> bool:
@@ -95,10 +95,6 @@ class Output:
             complain(f"{self._undated:,} with no time kept, whatever --since and --until say")
         elif self.taken and not self._kept:
             complain("no invocation started within those dates")
-
-    def _wait(self, name: Hashable, record: InvocationUsage) -> None:
-        if name not in self._waiting or merit(record) > merit(self._waiting[name]):
-            self._waiting[name] = record
 
     def _pass_on(self, record: InvocationUsage) -> None:
         if self._since or self._until:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from turnmeter import Caveat, InvocationUsage, Outcome, SessionAccount
 from turnmeter.kit import Fields
 
-from .._values.records import merit
+from .._values.records import keep_better
 from ._files import lines, without_copies
 from ._format import Log
 
@@ -81,9 +81,7 @@ def each_once(
         for copies in sessions:
             best: dict[object, InvocationUsage] = {}
             for record in (record for log in copies for record in read_file(log)):
-                key = record.key or object()
-                if key not in best or merit(record) > merit(best[key]):
-                    best[key] = record
+                keep_better(best, record.key or object(), record)
             yield from best.values()
 
     return read

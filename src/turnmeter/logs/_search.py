@@ -13,13 +13,13 @@ from typing import Any, TypeVar
 from turnmeter import Caveat, InvocationUsage, Outcome
 
 from ._files import COMPRESSED, Unreadable, head, last_day
-from ._format import Log, LogFormat
+from ._format import UUID, Log, LogFormat
 
 logger = logging.getLogger("turnmeter")
 
 L = TypeVar("L", bound=Log)
 
-_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_UUID = re.compile(UUID)
 _JSON_LINES = (".jsonl", *(f".jsonl{ending}" for ending in COMPRESSED))
 
 

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 from turnmeter.kit import Fields
 
-from .._format import LogFormat, folder_from
+from .._format import UUID, LogFormat, folder_from
 from .._search import logs_beside
 from .credit import counterparts, read
-from .files import UUID, ClaudeLog, by_session, identify, places_beside
+from .files import ClaudeLog, by_session, identify, places_beside
 from .totals import baseline
 
 _TYPES = ("queue-operation", "api-request-route", "cost-state", "file-history-snapshot", "fork-context-ref")

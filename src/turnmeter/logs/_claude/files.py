@@ -14,9 +14,8 @@ from glob import escape, glob
 from turnmeter.kit import Fields, text
 
 from .._files import without_copies
-from .._format import Log
+from .._format import UUID, Log
 
-UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 MODEL_CALLS = "model-calls"
 
 _NAMED_SESSION = re.compile(rf"({UUID})(?:\.jsonl[.a-z]*$|[/\\]subagents[/\\])")
