@@ -94,23 +94,20 @@ class Budget:
 
     def _spend(self, record: InvocationUsage, *, is_finished: bool) -> _Spend:
         require_record(record)
-        amount, is_bounded = self._amount(record)
+        amount, is_bounded, is_lower_bound = self._amount(record)
         if not is_bounded and (is_finished or record.tokens):  # one that has shown nothing is judged when it ends
             return _Spend(amount + self._allowance) if self._allowance else _Spend(amount, unbounded=1)
-        if is_finished and self._is_lower_bound(record):
+        if is_finished and is_lower_bound:
             return _Spend(amount + (self._allowance or 0))
         return _Spend(amount)
 
-    def _amount(self, record: InvocationUsage) -> tuple[int, bool]:
-        """What is known to be spent, in units, and whether every part of the spend has a figure."""
-        if self._prices is None:
-            return (to_units(record.tokens.total), True) if record.tokens else (0, False)
-        charge = self._prices.charge(record)
-        if charge is None or (charge.caveat and not charge.high):
-            return 0, False
-        is_priced = charge.caveat is None or all(line.charge for line in self._prices.lines(record))
-        return to_units(max(charge.high, record.cost or 0.0)), is_priced
+    def _amount(self, record: InvocationUsage) -> tuple[int, bool, bool]:
+        """The units known to be spent, whether every part of the spend has a figure, and whether work is left out."""
+        if self._prices is not None:
+            from .prices._limits import against_a_limit  # Only dollars need the extra.
 
-    def _is_lower_bound(self, record: InvocationUsage) -> bool:
-        has_exact_cost = self._prices is not None and record.cost is not None and record.cost_caveat is None
-        return not has_exact_cost and Caveat.PARTIAL in (record.tokens_caveat, record.cost_caveat)
+            counted = against_a_limit(record, self._prices.lines(record))
+            return to_units(counted.dollars), counted.is_priced, counted.is_lower_bound
+        if record.tokens is None:
+            return 0, False, True
+        return to_units(record.tokens.total), True, Caveat.PARTIAL in (record.tokens_caveat, record.cost_caveat)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from .._values.money import add_costs
+from .._values.money import add_costs, to_dollars, to_units
 from .._values.records import Caveat, Cost, StoredTokens
 from .._values.sums import add_caveats
 from .._values.tokens import Maybe, Value, sum_tokens
@@ -78,6 +78,20 @@ def total_charge(lines: Collection[Line]) -> CostEstimate | None:
     if len(lines) == 1:
         return charges[0]
     return add_charges(charges, Caveat.PARTIAL if len(charges) < len(lines) else None)
+
+
+def marked_up(lines: list[Line], factor: float) -> list[Line]:
+    if factor == 1:
+        return lines
+    return [Line(model=line.model, tokens=line.tokens, charge=_times(line.charge, factor)) for line in lines]
+
+
+def _times(charge: CostEstimate | None, factor: float) -> CostEstimate | None:
+    """The product is no longer the harness's own cost, so it is not `reported`."""
+    if charge is None:
+        return None
+    low, high, flagged = (to_dollars(to_units(part * factor)) for part in (charge.low, charge.high, charge.flagged))
+    return CostEstimate(low=low, high=high, flagged=flagged, caveat=charge.caveat)
 
 
 def is_unpriced(lines: Collection[Line]) -> bool:
