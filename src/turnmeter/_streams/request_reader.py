@@ -34,6 +34,7 @@ class RequestAccount(SessionAccount):
         """Whether the input could end here and the invocation be complete."""
         self._has_requests = False
         self._parent: RequestAccount | None = None
+        self._parent_key: str | None = None  # it stays when the parent's invocation has ended
         self._is_child = False
 
     @override
@@ -79,7 +80,7 @@ class RequestReader(Reader[RequestAccount]):
     def __init__(self, harness: str, resumed: bool | None, saved: Mapping[str, Baseline]) -> None:
         super().__init__(harness, resumed, saved)
         self._meter_connection.needs_baselines = False
-        self._last_ended: Recent[str | None, str | None] = Recent()  # each session's last invocation
+        self._last_ended: Recent[str | None, str | None] = Recent(is_in_use=self.is_at_work)  # by session
 
     @override
     def new_account(self, session_id: str | None) -> RequestAccount:
@@ -88,6 +89,12 @@ class RequestReader(Reader[RequestAccount]):
     def is_open(self, key: str | None) -> bool:
         """Whether an invocation is open in the session."""
         return key in self.accounts and self.accounts[key].is_open
+
+    def is_at_work(self, key: str | None) -> bool:
+        """Whether an invocation is open in the session, or a child of it still runs."""
+        if self.is_open(key):
+            return True
+        return any(account._is_child and account._parent_key == key for account in self.accounts.values())
 
     def on_start(
         self, key: str | None, invocation_id: str | None = None, *, at: datetime | None = None, queued: bool = False
@@ -155,6 +162,7 @@ class RequestReader(Reader[RequestAccount]):
         child = self._open(key)
         child.session_id = key if is_session else parent
         child._is_child = True
+        child._parent_key = parent
         if self.is_open(parent):
             child._parent = self.accounts[parent]
             child.begin(unprompted=True, parent_id=child._payer().invocation_id)

@@ -1,7 +1,7 @@
 """Bounded memory of ids."""
 
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Generic
 
 from typing_extensions import TypeVar
@@ -13,11 +13,25 @@ _CAPACITY = 1024
 
 
 class Recent(OrderedDict[K, V], Generic[K, V]):
-    """A dict that keeps only the 1,024 keys that were put in it last."""
+    """A dict that keeps the 1,024 keys that were put in it last, and any older one that `is_in_use`.
+
+    Sessions share a reader, so what a slow session still needs must outlast any amount of the others' traffic.
+    """
+
+    def __init__(self, *, is_in_use: Callable[[K], bool] = lambda key: False) -> None:
+        super().__init__()
+        self._is_in_use = is_in_use
 
     def put(self, key: K, value: V) -> None:
         """Set a key, and make it the newest."""
         self[key] = value
         self.move_to_end(key)
-        if len(self) > _CAPACITY:
-            self.popitem(last=False)
+        # Two turns for each key that comes let the dict shrink again, once its old keys are out of use.
+        for _ in range(2):
+            if len(self) <= _CAPACITY:
+                return
+            oldest = next(iter(self))
+            if self._is_in_use(oldest):
+                self.move_to_end(oldest)
+            else:
+                del self[oldest]

@@ -12,6 +12,7 @@ Copilot's `cost` is a premium-request multiplier and its credits are not dollars
 """
 
 import re
+from dataclasses import dataclass, field
 from typing import Any
 
 from typing_extensions import override
@@ -77,6 +78,14 @@ def normalize(usage: object) -> TokenUsage | None:
     return inclusive_tokens(*read_counts(raw, names, 2))
 
 
+@dataclass(slots=True)
+class _Session:
+    is_resting: bool = False  # the main agent only waits for subagents
+    calls: Recent[str | None, tuple[str | None, TokenUsage | None]] = field(default_factory=Recent)  # whose, as counted
+    launchers: Recent[str, str | None] = field(default_factory=Recent)  # the invocation that started each subagent
+    side_requests: Recent[tuple[int, ...]] = field(default_factory=Recent)  # the counts of each
+
+
 class CopilotReader(RequestReader):
     noise = re.compile(
         r"""\{(?:"jsonrpc":\ ?+"2\.0",\ ?+"method":\ ?+"session\.event",\ ?+
@@ -88,11 +97,9 @@ class CopilotReader(RequestReader):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._event_id: str | None = None  # of the event that is being read
+        self._session = _Session()  # of that event
+        self._sessions: Recent[str | None, _Session] = Recent(is_in_use=self.is_at_work)
         self._is_too_old = False
-        self._calls: Recent[str | None, tuple[str | None, TokenUsage | None]] = Recent()  # whose, and as counted
-        self._resting: Recent[str | None, bool] = Recent()  # whether the main agent only waits for subagents
-        self._launchers: Recent[str, str | None] = Recent()  # the invocation that started each subagent
-        self._side_requests: Recent[tuple[str | None, tuple[int, ...]]] = Recent()  # the session and counts of each
 
     @staticmethod
     @override
@@ -123,6 +130,8 @@ class CopilotReader(RequestReader):
             self._is_too_old = is_older(dig(event, "data").get("copilotVersion"), _OLDEST_EXACT)
             return None
         self._event_id = event_id
+        self._session = self._sessions.get(session_id) or _Session()
+        self._sessions.put(session_id, self._session)
         if kind.startswith(("session.compaction", "model.model_call")):
             return self._on_side_work(session_id, kind, event)
         if agent := text(event.get("agentId")):
@@ -141,8 +150,8 @@ class CopilotReader(RequestReader):
 
     def _on_main_agent(self, session_id: str | None, kind: str, event: Fields) -> InvocationUsage | None:
         data, at = fields(event.get("data")), as_time(event.get("timestamp"))
-        was_resting = self._resting.get(session_id, False)
-        self._resting.put(session_id, kind in ("assistant.idle", "system.notification") and self.is_open(session_id))
+        was_resting = self._session.is_resting
+        self._session.is_resting = kind in ("assistant.idle", "system.notification") and self.is_open(session_id)
         match kind:
             case "user.message" if data.get("delivery") == "steering" or data.get("isAutopilotContinuation"):
                 self.on_work(session_id)
@@ -154,7 +163,7 @@ class CopilotReader(RequestReader):
                 queued = was_resting or data.get("delivery") == "queued"
                 return self.on_start(session_id, text(data.get("interactionId")), at=at, queued=queued)
             case "system.notification":
-                self._resting.put(session_id, was_resting)
+                self._session.is_resting = was_resting
                 return self._on_notification(session_id, event, was_resting=was_resting)
             case "session.error" if self.is_open(session_id):
                 self.account(session_id).outcome = Outcome.FAILED
@@ -178,12 +187,12 @@ class CopilotReader(RequestReader):
         elif kind == "assistant.usage":
             tokens = self.on_work(key).read_tokens(normalize, data)
             self.on_request(key, tokens, model=text(data.get("model")))
-            self._calls.put(text(data.get("apiCallId")), (key, tokens))
+            self._session.calls.put(text(data.get("apiCallId")), (key, tokens))
 
     def _check_against_provider(self, success: Fields) -> None:
         """`assistant.usage` misreads some providers' dialects, such as reasoning that is outside the output."""
         call = text(dig(success, "modelCall").get("api_id"))
-        key, counted = self._calls.pop(call, (None, None)) if call else (None, None)
+        key, counted = self._session.calls.pop(call, (None, None)) if call else (None, None)
         if counted is None or not success.get("responseUsage") or not self.is_open(key):
             return
         said = readable(openai.normalize, success["responseUsage"])
@@ -197,7 +206,8 @@ class CopilotReader(RequestReader):
         is_work = kind in ("model.call_start", "assistant.usage")
         if (is_start or is_work) and not self.is_open(key):
             self.on_child(key, session_id)
-            self._launchers.put(key, self.account(session_id).invocation_id if self.is_open(session_id) else None)
+            launcher = self.account(session_id).invocation_id if self.is_open(session_id) else None
+            self._session.launchers.put(key, launcher)
             if is_work:  # its start was missed, so it may be an earlier prompt's
                 self.account(session_id if self.is_open(session_id) else key).note(Caveat.APPROXIMATE, "tokens")
         self._on_call(key, kind, data)
@@ -206,7 +216,7 @@ class CopilotReader(RequestReader):
     def _on_notification(self, session_id: str | None, event: Fields, *, was_resting: bool) -> InvocationUsage | None:
         """A subagent's end wakes the main agent, which may have been given another prompt since."""
         agent = text(fields(fields(event.get("data")).get("kind")).get("agentId"))
-        launcher = self._launchers.get(f"{session_id}/{agent}")
+        launcher = self._session.launchers.get(f"{session_id}/{agent}")
         record = None
         if self.is_open(session_id):
             if agent is None or launcher == self.account(session_id).invocation_id:
@@ -241,7 +251,7 @@ class CopilotReader(RequestReader):
         used = fields(data.get("compactionTokensUsed"))
         tokens = readable(normalize, used)
         if not self.is_open(key):  # its start was missed, so its request may have passed for a side request
-            if tokens and (session_id, four_counts(tokens)) in self._side_requests:
+            if tokens and four_counts(tokens) in self._session.side_requests:
                 tokens = None
             self.on_child(key, session_id)
             self.on_uncounted_work(key)
@@ -253,7 +263,7 @@ class CopilotReader(RequestReader):
         self.on_child(key, session_id)
         tokens = self.account(key).read_tokens(openai.normalize, data.get("responseUsage"))
         if tokens:
-            self._side_requests.put((session_id, four_counts(tokens)), None)
+            self._session.side_requests.put(four_counts(tokens), None)
         self.on_request(key, tokens, model=text(fields(data.get("modelCall")).get("model")))
         return self.on_end(key)
 

@@ -60,7 +60,7 @@ class DroidReader(RequestReader):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._totals: Recent[str | None, TokenUsage | None] = Recent()
+        self._totals: Recent[str | None, TokenUsage | None] = Recent(is_in_use=self.is_open)
 
     @staticmethod
     @override

@@ -29,7 +29,10 @@ class MiniSweAgentReader(RequestReader):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._read_up_to: Recent[str, int] = Recent()  # how many messages of each run, by its id
+        self._read_up_to: Recent[str, int] = Recent(is_in_use=self._is_running)  # how many messages of each run
+
+    def _is_running(self, run_id: str) -> bool:
+        return any(account.invocation_id == run_id for account in self.accounts.values())
 
     @staticmethod
     @override

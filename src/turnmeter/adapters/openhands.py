@@ -60,8 +60,8 @@ Listed = dict[str, tuple[int, str | None]]
 class OpenHandsReader(RequestReader):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._signs: Recent[str | None, Signs] = Recent()
-        self._listed: Recent[str | None, Listed] = Recent()  # by conversation
+        self._signs: Recent[str | None, Signs] = Recent(is_in_use=self.is_open)
+        self._listed: Recent[str | None, Listed] = Recent(is_in_use=self.is_open)  # by conversation
         self._stopped_early: Recent[str | None] = Recent()  # its next run needs no message
 
     @staticmethod

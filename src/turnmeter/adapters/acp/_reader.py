@@ -49,7 +49,7 @@ class AcpReader(Reader[Session]):
         self.requests: dict[object, tuple[str, str | None]] = {}  # the client's, with their method and session
         self.other_requests: Recent[object, str | None] = Recent()  # the agent's ids may collide with the client's
         self.answered: Recent[object, str] = Recent()  # each with the usage in its answer
-        self.parents: Recent[str, str | None] = Recent()  # of subagents' sessions
+        self.parents: Recent[str, str | None] = Recent(is_in_use=self._has_a_busy_parent)  # of subagents' sessions
 
     @staticmethod
     @override
@@ -61,6 +61,10 @@ class AcpReader(Reader[Session]):
     @override
     def new_account(self, session_id: str | None) -> Session:
         return Session(self.harness, session_id, self.connection)
+
+    def _has_a_busy_parent(self, subagent: str) -> bool:
+        parent = self.accounts.get(self.parents[subagent])
+        return parent is not None and parent.is_open
 
     @override
     def retire(self, session_id: str | None) -> InvocationUsage | None:

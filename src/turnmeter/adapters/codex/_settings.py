@@ -4,6 +4,7 @@ The response to `thread/start` has both, and `turn/start` can change them with n
 are known only from both sides of the wire, or from the `thread/settings/updated` of an experimental connection.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from turnmeter.kit import Fields, Recent, fields, text
@@ -23,10 +24,10 @@ class _Override(NamedTuple):
 
 
 class ThreadSettings:
-    def __init__(self) -> None:
+    def __init__(self, *, is_in_use: Callable[[str | None], bool]) -> None:
         self._hears_client = False
-        self._current: Recent[str | None, Settings] = Recent()
-        self._overrides: Recent[str | None, _Override] = Recent()  # asked for, until their turn starts
+        self._current: Recent[str | None, Settings] = Recent(is_in_use=is_in_use)
+        self._overrides: Recent[str | None, _Override] = Recent(is_in_use=is_in_use)  # until their turn starts
 
     def on_request(self, method: str, request_id: object, params: Fields) -> None:
         self._hears_client = True

@@ -54,6 +54,8 @@ class _Session:
     is_compacting: bool = False
     last_time: datetime | None = None
     unended_texts: set[str | None] = field(default_factory=set)  # in the running step
+    user_messages: Recent[str | None, Kind | None] = field(default_factory=Recent)  # `None` until a part tells
+    models: Recent[str | None, str | None] = field(default_factory=Recent)  # of each answer
 
 
 class OpenCodeReader(RequestReader):
@@ -66,9 +68,7 @@ class OpenCodeReader(RequestReader):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._is_too_old = False
-        self._sessions: Recent[str | None, _Session] = Recent()
-        self._user_messages: Recent[str | None, Kind | None] = Recent()  # `None` until a part tells
-        self._models: Recent[str | None, str | None] = Recent()  # of each answer
+        self._sessions: Recent[str | None, _Session] = Recent(is_in_use=self.is_at_work)
 
     @staticmethod
     @override
@@ -120,13 +120,13 @@ class OpenCodeReader(RequestReader):
         else:
             account.is_whole = line["type"] == "step_finish" and part.get("reason") not in ("tool-calls", "unknown")
 
-    def _on_step(self, key: str | None, part: Fields) -> None:
+    def _on_step(self, key: str | None, part: Fields, model: str | None = None) -> None:
         answer = text(part.get("messageID")) or ""
         if part.get("type") == "step-start":
             self.on_request_start(key, answer)
         elif part.get("type") == "step-finish":
             tokens = read_step(self.on_work(key), part)
-            self.on_request(key, tokens, model=self._models.get(answer), cost=part.get("cost"), request_id=answer)
+            self.on_request(key, tokens, model=model, cost=part.get("cost"), request_id=answer)
 
     def _on_error(self, key: str | None, error: Fields) -> bool:
         """Return whether it ends the prompt. An overflow is followed by a compaction."""
@@ -157,8 +157,8 @@ class OpenCodeReader(RequestReader):
                 session.is_compacting = False
             case "message.updated" if info.get("role") == "assistant":
                 return self._on_answer(key, session, info)
-            case "message.updated" if text(info.get("id")) not in self._user_messages:
-                self._user_messages.put(text(info.get("id")), Kind.CONTINUATION if session.is_compacting else None)
+            case "message.updated" if text(info.get("id")) not in session.user_messages:
+                session.user_messages.put(text(info.get("id")), Kind.CONTINUATION if session.is_compacting else None)
             case "message.part.updated":
                 self._on_part(key, session, fields(event.get("part")))
         return None
@@ -187,12 +187,12 @@ class OpenCodeReader(RequestReader):
             session.last_time = as_time(times["completed"])
             return None
         answer, prompt = text(info.get("id")), text(info.get("parentID"))
-        if answer in self._models:
+        if answer in session.models:
             return None
-        self._models.put(answer, text(info.get("modelID")))
+        session.models.put(answer, text(info.get("modelID")))
         self._on_busy(key, session)
         account = self.account(key)
-        kind = self._user_messages.get(prompt)
+        kind = session.user_messages.get(prompt)
         record = None
         if account.invocation_id is None:
             account.invocation_id = prompt
@@ -208,7 +208,7 @@ class OpenCodeReader(RequestReader):
             self.on_notice(key)
         elif kind is Kind.PROMPT and not session.parent:
             self.account(key).begin(prompt)  # where a notice was expected
-        is_in_mid_stream = prompt not in self._user_messages or kind is Kind.CONTINUATION
+        is_in_mid_stream = prompt not in session.user_messages or kind is Kind.CONTINUATION
         if is_in_mid_stream or session.is_untitled:  # the request for a title is in no part
             self.on_uncounted_work(key)
         return record
@@ -217,21 +217,21 @@ class OpenCodeReader(RequestReader):
         message = text(part.get("messageID"))
         if part.get("type") == "compaction" and part.get("auto") is True:
             session.is_compacting = True
-            self._user_messages.put(message, Kind.CONTINUATION)
-        elif message in self._user_messages:
-            self._on_user_part(message, part)
+            session.user_messages.put(message, Kind.CONTINUATION)
+        elif message in session.user_messages:
+            self._on_user_part(session, message, part)
         elif part.get("type") == "text":
             self._on_text(session, part)
         elif part.get("type") not in ("step-start", "step-finish") or self.is_repeat(text(part.get("id"))):
             return
         elif self.is_open(key):
-            if message not in self._models:  # its answer was missed, so it may be another prompt's
+            if message not in session.models:  # its answer was missed, so it may be another prompt's
                 self.account(key).note(Caveat.APPROXIMATE)
             self.account(key).identify(message)
             if part["type"] == "step-finish" and session.unended_texts:
                 self.on_uncounted_work(key)
             session.unended_texts.clear()
-            self._on_step(key, part)
+            self._on_step(key, part, session.models.get(message))
         elif not session.is_known_idle:  # where it is, these are a fork's history
             self.on_uncounted_work(key)
 
@@ -242,13 +242,13 @@ class OpenCodeReader(RequestReader):
         else:
             session.unended_texts.discard(text(part.get("id")))
 
-    def _on_user_part(self, message: str | None, part: Fields) -> None:
-        kind = self._user_messages[message]
+    def _on_user_part(self, session: _Session, message: str | None, part: Fields) -> None:
+        kind = session.user_messages[message]
         if kind is Kind.CONTINUATION or fields(part.get("metadata")).get("compaction_continue"):
             kind = Kind.CONTINUATION
         elif part.get("synthetic") is not True:
             kind = Kind.PROMPT
-        self._user_messages.put(message, kind or Kind.NOTICE)
+        session.user_messages.put(message, kind or Kind.NOTICE)
 
 
 def _session_inside(kind: object, event: Fields) -> str | None:
