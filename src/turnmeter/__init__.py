@@ -7,7 +7,7 @@ from ._accounting.steps import CumulativeCostTracker
 from ._streams.meter import Meter, MeterState
 from ._streams.reader import Adapter, Reader
 from ._streams.registry import adapter_names, get_adapter, normalize, register_adapter
-from ._values.records import Caveat, InvocationUsage, ModelUsage, Outcome
+from ._values.records import Caveat, InvocationUsage, ModelUsage, Outcome, RequestGroup
 from ._values.sums import UsageTotal
 from ._values.tokens import CacheUsage, TokenUsage, UsageError, add_token_usage
 
@@ -22,6 +22,7 @@ __all__ = [
     "ModelUsage",
     "Outcome",
     "Reader",
+    "RequestGroup",
     "SessionAccount",
     "TokenUsage",
     "UsageError",

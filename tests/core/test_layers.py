@@ -19,14 +19,15 @@ EDGES = ["_extras", "logs", "otel", "prices", "budget", "ledger", "testing", "cl
 LAYERS = [*CORE, "apis", "adapters", *EDGES]  # each imports only from those before it
 SHARED_READINGS = {("adapters.claude", "apis.anthropic"), ("adapters.copilot", "apis.openai")}
 PURE = {
-    *("abc", "collections", "contextlib", "dataclasses", "datetime", "decimal", "enum", "fnmatch", "functools"),
+    *("abc", "bisect", "collections", "contextlib", "dataclasses", "datetime", "decimal", "enum", "fnmatch"),
+    "functools",
     *("importlib", "inspect", "io", "json", "logging", "math", "operator", "re", "reprlib", "sys", "threading"),
     *("typing", "pydantic", "pydantic_core", "typing_extensions"),
 }
 PUBLIC = {
     "turnmeter": "Adapter CacheUsage Caveat CumulativeCostTracker InvocationUsage Meter MeterState ModelUsage Outcome "
-    "Reader SessionAccount TokenUsage UsageError UsageTotal adapter_names add_token_usage get_adapter normalize "
-    "register_adapter",
+    "Reader RequestGroup SessionAccount TokenUsage UsageError UsageTotal adapter_names add_token_usage get_adapter "
+    "normalize register_adapter",
     "turnmeter.kit": "Baseline Fields Recent RequestAccount RequestReader SessionRequired as_cost as_json as_seconds "
     "as_time camel convention covers details dig disjoint_tokens fields four_counts inclusive_tokens is_older "
     "items read_counts readable sum_tokens text token_steps version_numbers",
