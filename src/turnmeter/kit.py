@@ -22,6 +22,7 @@ from ._values.shapes import (
     version_numbers,
 )
 from ._values.tokens import camel, covers, disjoint_tokens, four_counts, inclusive_tokens, sum_tokens
+from ._values.unknown_counts import has_unknown_count, knows
 
 __all__ = [
     "Baseline",
@@ -42,9 +43,11 @@ __all__ = [
     "disjoint_tokens",
     "fields",
     "four_counts",
+    "has_unknown_count",
     "inclusive_tokens",
     "is_older",
     "items",
+    "knows",
     "read_counts",
     "readable",
     "sum_tokens",

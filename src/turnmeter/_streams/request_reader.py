@@ -7,6 +7,8 @@ A session has an account only while an invocation is open in it, so memory is fl
 | idle | opens it | opens it in mid-stream, as `partial` | is a repeat, or else an absent and `partial` record |
 | open | ends it, and opens the next | is counted | gives the record |
 
+A prompt that completed with no request, or with only a refusal, is absent and `partial`.
+
 A child's requests go to the invocation that adopted it. Once that has ended, they go to an `unprompted` record.
 """
 
@@ -41,6 +43,8 @@ class RequestAccount(SessionAccount):
     def end(self, outcome: Outcome | str = "completed", *, cut_short: bool = False) -> InvocationUsage:
         if outcome == "cancelled":  # no harness reports the request that it aborted
             cut_short = True
+        if outcome == "completed" and not self._is_child:  # a model answered, even if no request of it was understood
+            self.note_answer()
         return super().end(outcome, cut_short=cut_short)
 
     @override
@@ -209,8 +213,6 @@ class RequestReader(Reader[RequestAccount]):
         self.rename(None, session_id)
         if not self.is_open(session_id):
             return None
-        if outcome is Outcome.COMPLETED:
-            self.account(session_id).note_answer()
         return self.on_end(session_id, outcome)
 
     @override

@@ -19,6 +19,7 @@ from turnmeter.kit import (
     convention,
     dig,
     inclusive_tokens,
+    knows,
     read_counts,
     text,
 )
@@ -26,10 +27,12 @@ from turnmeter.kit import (
 __all__: list[str] = []
 
 _NAMES = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens")
+_RUNNING_TOTALS = ("totalInputTokens", "totalOutputTokens", "totalCacheReadTokens", "totalCacheWriteTokens")
 _usage_fields = convention(*_NAMES, strict=True)
 _OUTCOMES: dict[str | None, Outcome] = {"completed": Outcome.COMPLETED, "aborted": Outcome.CANCELLED}
 
 
+@knows(*_NAMES, *_RUNNING_TOTALS)
 def normalize(usage: object) -> TokenUsage:
     return inclusive_tokens(*read_counts(_usage_fields(usage), _NAMES, 2))
 

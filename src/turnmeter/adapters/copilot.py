@@ -31,8 +31,10 @@ from turnmeter.kit import (
     dig,
     fields,
     four_counts,
+    has_unknown_count,
     inclusive_tokens,
     is_older,
+    knows,
     read_counts,
     readable,
     text,
@@ -42,6 +44,10 @@ __all__: list[str] = []
 
 _SNAKE = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
 _CAMEL = tuple(map(camel, _SNAKE))
+_HARMLESS = (
+    *("toolTokenCount", "acceptedPredictionTokens", "rejectedPredictionTokens"),  # parts of the input or the output
+    *("lastCallInputTokens", "lastCallOutputTokens"),  # which repeat them
+)
 _usage_fields = convention(*_SNAKE, *_CAMEL, strict=True)
 _OLDEST_EXACT = (1, 0, 60)
 _EVENTS = frozenset(
@@ -67,6 +73,7 @@ _EVENTS = frozenset(
 )
 
 
+@knows(*_SNAKE, *_CAMEL, *_HARMLESS)
 def normalize(usage: object) -> TokenUsage | None:
     """An `assistant.usage` event's data. Input includes the cache."""
     raw = _usage_fields(usage)
@@ -255,6 +262,8 @@ class CopilotReader(RequestReader):
                 tokens = None
             self.on_child(key, session_id)
             self.on_uncounted_work(key)
+        if has_unknown_count(normalize, used):
+            self.account(key).note(Caveat.APPROXIMATE, "tokens")
         self.on_request(key, tokens, model=text(used.get("model")), is_sum=used.get("requestCount") != 1)
         return self.on_end(key, Outcome.FAILED if data.get("success") is False else None)
 

@@ -20,6 +20,7 @@ from turnmeter.kit import (
     convention,
     dig,
     disjoint_tokens,
+    knows,
     read_counts,
     readable,
     text,
@@ -34,10 +35,12 @@ _OUTCOMES: dict[str | None, Outcome] = {"completed": Outcome.COMPLETED, "cancell
 _ZERO = TokenUsage(input=0, output=0)
 
 
+@knows(*_NAMES)
 def normalize(usage: object) -> TokenUsage:
     return _as_reported(_read(usage))
 
 
+@knows(*_NAMES)
 def _read(usage: object) -> TokenUsage:
     return disjoint_tokens(*read_counts(_usage_fields(usage), _NAMES, 2))
 

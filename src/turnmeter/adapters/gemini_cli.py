@@ -15,7 +15,7 @@ from typing import Any
 from typing_extensions import override
 
 from turnmeter import Adapter, Caveat, InvocationUsage, Outcome, SessionAccount, TokenUsage, UsageError
-from turnmeter.kit import Fields, RequestReader, as_time, convention, fields, inclusive_tokens, read_counts, text
+from turnmeter.kit import Fields, RequestReader, as_time, convention, fields, inclusive_tokens, knows, read_counts, text
 
 __all__: list[str] = []
 
@@ -23,6 +23,7 @@ _usage_fields = convention()
 _TOOLS_WITH_A_PROMPT = ("google_web_search", "web_fetch")
 
 
+@knows("input_tokens", "output_tokens", "total_tokens")
 def normalize(usage: object) -> TokenUsage:
     """A model's `tokens` in `json`, or its row or the whole `stats` in `stream-json`."""
     raw = _usage_fields(usage)

@@ -22,6 +22,7 @@ from turnmeter.kit import (
     fields,
     inclusive_tokens,
     items,
+    knows,
     read_counts,
     text,
 )
@@ -33,6 +34,7 @@ _usage_fields = convention(*_NAMES)
 _OUTCOMES = {"finished": Outcome.COMPLETED, "waiting_for_confirmation": Outcome.COMPLETED, "paused": Outcome.CANCELLED}
 
 
+@knows(*_NAMES, "per_turn_token")
 def normalize(usage: object) -> TokenUsage:
     return inclusive_tokens(*read_counts(_usage_fields(usage), _NAMES, 2))
 

@@ -26,6 +26,7 @@ from turnmeter.kit import (
     four_counts,
     inclusive_tokens,
     is_older,
+    knows,
     read_counts,
     readable,
     sum_tokens,
@@ -40,6 +41,7 @@ _usage_fields = convention("cache_read_input_tokens")
 _API_ERROR = re.compile(r"\[API Error: (?P<status>.{0,60}?\b[45]\d\d\b)?")
 
 
+@knows(*_NAMES)
 def normalize(usage: object) -> TokenUsage:
     """Input includes cache reads, and cache writes too, which are not reported."""
     tokens, total = _read(usage), fields(usage).get("total_tokens")
@@ -48,6 +50,7 @@ def normalize(usage: object) -> TokenUsage:
     return tokens
 
 
+@knows(*_NAMES)
 def _read(usage: object) -> TokenUsage:
     """`total_tokens` sums the providers' own, so it stays short for good after a response that had none."""
     input, output, read, _ = read_counts(_usage_fields(usage), _NAMES, 2)

@@ -1,7 +1,18 @@
 """The Anthropic Messages API, whose counts are disjoint already."""
 
 from turnmeter import Adapter, TokenUsage, UsageError
-from turnmeter.kit import Fields, convention, details, disjoint_tokens, fields, items, read_counts, sum_tokens, text
+from turnmeter.kit import (
+    Fields,
+    convention,
+    details,
+    disjoint_tokens,
+    fields,
+    items,
+    knows,
+    read_counts,
+    sum_tokens,
+    text,
+)
 
 __all__: list[str] = []
 
@@ -15,6 +26,7 @@ _NAMES = (
     "ephemeral_5m_input_tokens",
     "ephemeral_1h_input_tokens",
 )
+COUNTS = (*_NAMES, "total_tokens")
 
 
 def top_level(usage: object) -> TokenUsage:
@@ -44,6 +56,7 @@ def after_delta(start: object, delta: object) -> Fields:
     return {**fields(start), **{name: value for name, value in fields(delta).items() if value is not None}}
 
 
+@knows(*COUNTS)
 def normalize(usage: object, *, start: object = None) -> TokenUsage:
     if start is not None:
         usage = after_delta(start, usage)

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from turnmeter import Adapter, TokenUsage, UsageError
-from turnmeter.kit import convention, disjoint_tokens, fields, items, read_counts
+from turnmeter.kit import convention, disjoint_tokens, fields, items, knows, read_counts
 
 __all__: list[str] = []
 
@@ -11,6 +11,7 @@ _CACHE = ("cacheReadInputTokens", "cacheWriteInputTokens")
 _usage_fields = convention(*_CACHE, strict=True)
 
 
+@knows("inputTokens", "outputTokens", "totalTokens", *_CACHE, "cacheReadInputTokenCount", "cacheWriteInputTokenCount")
 def normalize(usage: object) -> TokenUsage:
     raw = _usage_fields(usage)
     input, output, total, read, write = read_counts(raw, ("inputTokens", "outputTokens", "totalTokens", *_CACHE), 2)

@@ -3,7 +3,7 @@
 import reprlib
 
 from turnmeter import Adapter, TokenUsage, UsageError
-from turnmeter.kit import camel, fields, inclusive_tokens, read_counts
+from turnmeter.kit import camel, fields, inclusive_tokens, knows, read_counts
 
 __all__: list[str] = []
 
@@ -12,6 +12,7 @@ _SDK_NAMES = tuple(f"{part}_token_count" for part in _PARTS)
 _WIRE_NAMES = tuple(map(camel, _SDK_NAMES))
 
 
+@knows(*_SDK_NAMES, *_WIRE_NAMES)
 def normalize(usage: object) -> TokenUsage | None:
     raw = fields(usage)
     names = _WIRE_NAMES if raw.keys() & _WIRE_NAMES else _SDK_NAMES

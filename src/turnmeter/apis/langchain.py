@@ -1,7 +1,7 @@
 """LangChain's `usage_metadata`. Input includes the cache."""
 
 from turnmeter import Adapter, TokenUsage, UsageError
-from turnmeter.kit import Fields, convention, details, inclusive_tokens, read_counts
+from turnmeter.kit import Fields, convention, details, inclusive_tokens, knows, read_counts
 
 __all__: list[str] = []
 
@@ -9,6 +9,7 @@ _usage_fields = convention("input_token_details")
 _DURATIONS = ("ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
 
 
+@knows("input_tokens", "output_tokens", "total_tokens", *_DURATIONS)
 def normalize(usage: object) -> TokenUsage:
     raw = _usage_fields(usage)
     input, output, total = read_counts(raw, ("input_tokens", "output_tokens", "total_tokens"), 2)

@@ -4,7 +4,7 @@ Input includes the cache. Vendors have their own names for the cache, and differ
 """
 
 from turnmeter import Adapter, TokenUsage, UsageError
-from turnmeter.kit import Fields, convention, details, fields, inclusive_tokens, read_counts
+from turnmeter.kit import Fields, convention, details, fields, inclusive_tokens, knows, read_counts
 
 __all__: list[str] = []
 
@@ -16,8 +16,15 @@ _READS = ("prompt_cache_hit_tokens", "cache_read_input_tokens", "cached_tokens",
 # In the input's details: OpenAI's, Alibaba's, and that of LiteLLM and Copilot.
 _WRITES = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens")
 _DURATIONS = ("ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
+_TOTALS = ("prompt_tokens", "completion_tokens", "input_tokens", "output_tokens", "total_tokens")
+# These only divide the input or the output in another way.
+_PARTS = (
+    *("text_tokens", "audio_tokens", "image_tokens", "video_tokens", "tool_use_tokens"),
+    *("accepted_prediction_tokens", "rejected_prediction_tokens", "prompt_cache_miss_tokens"),
+)
 
 
+@knows(*_TOTALS, *_READS, *_WRITES, *_DURATIONS, *_PARTS, "reasoning_tokens")
 def normalize(usage: object) -> TokenUsage | None:
     if "prompt_tokens" in fields(usage):
         return _read(_chat_fields(usage), "prompt_tokens", "completion_tokens")

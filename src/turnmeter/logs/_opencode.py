@@ -94,6 +94,7 @@ def _read_family(database: sqlite3.Connection, family: list[Session]) -> Iterato
         info, parts, is_main = fields(message.info), [*filter(None, stored_parts)], message.session is root
         if is_main and _is_a_prompt(info, parts):
             prompt = prompts.start(at, message.id, unprompted=root.parent_id is not None)
+            prompt.may_be_local = True  # one answer serves all the prompts that were queued
         else:
             prompt = owners.get(text(info.get("parentID"))) or prompts.latest(at)
         owners[message.id] = prompt
@@ -114,6 +115,7 @@ def _is_a_prompt(info: Fields, parts: list[Fields]) -> bool:
 
 def _on_answer(prompt: Prompt, message: Message, info: Fields, parts: list[Fields], *, is_main: bool) -> None:
     prompt.identify(message.id)  # as in the stream
+    prompt.may_be_local = False
     steps = [part for part in parts if part.get("type") == "step-finish"]
     for step in steps:
         prompt.add(read_step(prompt, step), model=text(info.get("modelID")), cost=step.get("cost"), apart=True)

@@ -19,10 +19,13 @@ class Prompt(SessionAccount):
         super().__init__(harness, session_id=session_id)
         self.outcome = Outcome.COMPLETED
         self.is_waiting = False  # for a request, which was billed even if the log never shows its answer
+        self.may_be_local = False  # so that it is no invocation unless it shows a request
         self._ids = ids
 
     def record(self) -> InvocationUsage:
         self.identify(*self._ids)
+        if self.outcome is Outcome.COMPLETED and not self.may_be_local:
+            self.note_answer()
         if self.is_waiting and self.outcome is Outcome.COMPLETED:
             return self.end(Outcome.UNFINISHED)
         return self.end(self.outcome, cut_short=self.is_waiting)
@@ -41,6 +44,7 @@ class Prompts:
         """The last of `ids` is the record's. Together they are its key, unless it is given the stream's."""
         prompt = Prompt(self._harness, self._session_id, ids)
         prompt.begin(ids[-1], unprompted=unprompted)
+        prompt.may_be_local = unprompted
         prompt.describe(started_at=at, project=self.project)
         self.all.append(prompt)
         return prompt

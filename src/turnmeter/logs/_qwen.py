@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from turnmeter import Caveat, InvocationUsage, Outcome, TokenUsage
-from turnmeter.kit import Fields, as_time, dig, fields, inclusive_tokens, is_older, items, read_counts, text
+from turnmeter.kit import Fields, as_time, dig, fields, inclusive_tokens, is_older, items, knows, read_counts, text
 
 from ._format import Log, LogFormat, folder_from
 from ._prompts import Prompt, Prompts, by_session, each_once
@@ -56,6 +56,7 @@ def _read_file(log: Log) -> Iterator[InvocationUsage]:
     return prompts.records()
 
 
+@knows(*_NAMES, "tool_token_count")  # which the total shows too
 def _read_tokens(response: object) -> TokenUsage:
     """Google's APIs count thoughts apart from the output, and the others inside it."""
     input, output, cached, thoughts, total = read_counts(fields(response), _NAMES, 2)

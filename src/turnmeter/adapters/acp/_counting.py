@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from turnmeter import Caveat, Outcome, SessionAccount, TokenUsage, UsageError
-from turnmeter.kit import Fields, covers, sum_tokens
+from turnmeter.kit import Fields, covers, has_unknown_count, sum_tokens
 
 from ._profiles import UNKNOWN, AcpProfile
 from ._signs import Connection, Phase, Sign
-from ._usage import fuller_row, interpret, quota_rows
+from ._usage import fuller_row, interpret, normalize, quota_rows
 
 
 class LeftOut(NamedTuple):
@@ -86,7 +86,7 @@ class Counting:
             self._account.note(Caveat.INVALID, "tokens")
             return None
         is_understood = self._is_known_to_count and fits_total and self._profile.reports_cache
-        if not is_understood or phase is Phase.LAGGING:
+        if not is_understood or phase is Phase.LAGGING or has_unknown_count(normalize, usage):
             self._account.note(Caveat.APPROXIMATE, "tokens")
         return tokens
 
@@ -137,6 +137,8 @@ class Counting:
         except UsageError:
             self._account.note(Caveat.INVALID, "tokens")
             return
+        if any(has_unknown_count(fuller_row, row) for _, row in rows):
+            self._account.note(Caveat.APPROXIMATE, "tokens")
         for model, part in parts:
             self._account.add_sum(part, model=model)
         # claude-agent-acp 0.69.0 has no rows, and in 0.101.0 the first ones after a resume omit subagents.

@@ -1,7 +1,7 @@
 """The protocol's `usage`, whose fields agents fill in different ways."""
 
 from turnmeter import TokenUsage, UsageError
-from turnmeter.kit import Fields, camel, convention, dig, disjoint_tokens, fields, items, read_counts, text
+from turnmeter.kit import Fields, camel, convention, dig, disjoint_tokens, fields, items, knows, read_counts, text
 
 from ._profiles import UNKNOWN, AcpProfile, find_profile
 
@@ -18,6 +18,7 @@ _FULLER_ROW = ("inputTokens", "outputTokens", "cachedInputTokens", "cachedWriteT
 _usage_fields = convention(*_SNAKE, *_CAMEL, strict=True)
 
 
+@knows(*_SNAKE, *_CAMEL)
 def normalize(usage: object, *, agent: str | None = None, version: str | None = None) -> TokenUsage:
     return interpret(usage, find_profile(agent, version))[0]
 
@@ -54,6 +55,7 @@ def quota_rows(end: Fields) -> list[tuple[str, Fields]]:
     return [(text(row.get("model")) or "", fields(row.get("token_count"))) for row in rows]
 
 
+@knows(*_FULLER_ROW, "totalTokens", "reasoningOutputTokens")
 def fuller_row(row: Fields) -> TokenUsage:
     # Claude's reasoningOutputTokens is 0 whatever the model did.
     return disjoint_tokens(*read_counts(row, _FULLER_ROW, 4))

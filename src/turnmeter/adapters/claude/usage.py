@@ -3,8 +3,9 @@
 import re
 
 from turnmeter import CacheUsage, TokenUsage
+from turnmeter.apis.anthropic import COUNTS as API_COUNTS
 from turnmeter.apis.anthropic import top_level
-from turnmeter.kit import Baseline, Fields, as_cost, disjoint_tokens, fields, read_counts, readable, text
+from turnmeter.kit import Baseline, Fields, as_cost, disjoint_tokens, fields, knows, read_counts, readable, text
 
 ZERO_TOTALS = Baseline(tokens={}, cost=0.0, cost_by_model={})  # where a new session starts
 NOTHING = disjoint_tokens(0, 0, 0, 0)
@@ -21,6 +22,7 @@ _ROW = (
 _CLAUDE_MODEL = re.compile("claude-.*(opus|sonnet|haiku)")
 
 
+@knows(*_ROW, *API_COUNTS)
 def normalize(usage: object) -> TokenUsage:
     raw = fields(usage)
     return _row(raw) if "cacheCreationInputTokens" in raw else _api(usage)

@@ -1,13 +1,14 @@
 """Codex's counts: camelCase from the app-server, snake_case from `exec` and the SDK. Input includes the cache."""
 
 from turnmeter import TokenUsage, UsageError
-from turnmeter.kit import camel, convention, inclusive_tokens, read_counts
+from turnmeter.kit import camel, convention, inclusive_tokens, knows, read_counts
 
 _SNAKE = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens", "reasoning_output_tokens")
 _CAMEL = tuple(map(camel, _SNAKE))
 _usage_fields = convention(*_SNAKE, *_CAMEL, strict=True)
 
 
+@knows(*_SNAKE, *_CAMEL, "total_tokens", "totalTokens")
 def normalize(usage: object) -> TokenUsage:
     # `totalTokens` is no witness: Codex puts an estimate in it after compaction, and the window after an overflow.
     raw = _usage_fields(usage)

@@ -1,11 +1,12 @@
 """The `tokens` of a step. Its five counts are disjoint, so `output` leaves out `reasoning`."""
 
 from turnmeter import Caveat, SessionAccount, TokenUsage, UsageError
-from turnmeter.kit import Fields, convention, details, dig, disjoint_tokens, read_counts
+from turnmeter.kit import Fields, convention, details, dig, disjoint_tokens, knows, read_counts
 
 _usage_fields = convention("cache")
 
 
+@knows()  # none of its names has "token" in it
 def normalize(usage: object) -> TokenUsage:
     raw = _usage_fields(usage)
     input, output, reasoning, total = read_counts(raw, ("input", "output", "reasoning", "total"), 3)

@@ -3,7 +3,7 @@
 import re
 
 from turnmeter import Outcome, TokenUsage, UsageError
-from turnmeter.kit import Fields, as_time, convention, dig, disjoint_tokens, fields, items, read_counts, text
+from turnmeter.kit import Fields, as_time, convention, dig, disjoint_tokens, fields, items, knows, read_counts, text
 
 OUTCOMES: dict[str | None, Outcome] = {"error": Outcome.FAILED, "aborted": Outcome.CANCELLED}
 
@@ -13,6 +13,7 @@ _usage_fields = convention()
 _HTTP_STATUS = re.compile(r"(?:[\w .-]{1,60}(?:\(|: ))?[45]\d\d\b(?! ?ms)")
 
 
+@knows(*_NAMES, "contextTokens")
 def normalize(usage: object) -> TokenUsage:
     input, output, read, write, reasoning, write_1h, total = read_counts(_usage_fields(usage), _NAMES, 4)
     # `cacheWrite1h` is also 0 where the provider gave no durations.

@@ -20,6 +20,7 @@ from turnmeter.kit import (
     dig,
     fields,
     four_counts,
+    has_unknown_count,
     is_older,
     items,
     readable,
@@ -189,6 +190,8 @@ class Rollout:
                 turn.on_overflow()
         elif total and is_new and not self._is_inherited(before):
             self._on_new_total(before, total, readable(normalize, info.get("last_token_usage")), time)
+            if self._turn and has_unknown_count(normalize, info):
+                self._turn.note(Caveat.APPROXIMATE, "tokens")
         elif turn and is_running and not follows_compaction:
             turn.on_blank(time)
 
