@@ -1,4 +1,5 @@
 import os
+from contextlib import suppress
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -17,6 +18,15 @@ def no_real_logs(monkeypatch, tmp_path_factory):
         if not name.startswith(("TURNMETER_", "PIP_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path_factory.getbasetemp() / "home"))
+
+
+@pytest.fixture(autouse=True)
+def prices_of_one_day():
+    """Expected amounts stay right when a model is repriced. A test of another process must give its records a time."""
+    with suppress(ModuleNotFoundError):  # The environments of some SDKs have no `prices` extra.
+        import price_tables
+
+        price_tables.reset()
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from .._values.money import add_costs, to_dollars, to_units
-from .._values.records import Caveat, Cost, StoredTokens
+from .._values.records import NO_MODEL, Caveat, Cost, StoredTokens
 from .._values.sums import add_caveats
 from .._values.tokens import Maybe, Value, sum_tokens
 
@@ -78,6 +78,18 @@ def total_charge(lines: Collection[Line]) -> CostEstimate | None:
     if len(lines) == 1:
         return charges[0]
     return add_charges(charges, Caveat.PARTIAL if len(charges) < len(lines) else None)
+
+
+def with_unsplit(lines: list[Line], charge: CostEstimate) -> list[Line]:
+    """Add a charge that is no one model's to the only line, or else to the line `""`."""
+    model = lines[0].model if len(lines) == 1 else NO_MODEL
+    by_model = {line.model: line for line in lines}
+    line = by_model.get(model)
+    if line is None:
+        by_model[model] = Line(model=model, charge=charge)
+    elif line.charge:  # one that has no price stays so
+        by_model[model] = Line(model=model, tokens=line.tokens, charge=line.charge + charge)
+    return [*by_model.values()]
 
 
 def marked_up(lines: list[Line], factor: float) -> list[Line]:

@@ -12,8 +12,6 @@ _SPELLING = re.compile(
         (?:\[1m\])?  # Claude Code's long context""",
     re.VERBOSE | re.DOTALL,
 )
-# The table matches a name by its start, so it takes these variants for the plain model.
-_PRICED_APART = frozenset({"fast", "free", "highspeed", "batch", "flex", "priority", "nitro", "online", "extended"})
 
 
 class Name(NamedTuple):
@@ -34,9 +32,3 @@ def parse_name(spelling: str) -> Name:
     assert parts  # any text is a model's name
     provider, model, date = parts.groups("")
     return Name(provider, model.replace(".", "-"), date.replace("-", ""))
-
-
-def is_a_variant(spelling: str, listed_id: str) -> bool:
-    """Whether the name has a suffix that changes the price, and the table's entry has not."""
-    words, listed_words = (set(re.split(r"[-:]", parse_name(name).model)) for name in (spelling, listed_id))
-    return not _PRICED_APART.isdisjoint(words - listed_words)

@@ -1,0 +1,121 @@
+"""Which entry of the `genai-prices` table a model's name means, and whether that is known or only a guess.
+
+The name tells the seller. A bare name is its maker's, `vendor.model` is Bedrock's, and `model@date` is Vertex's. A
+prefix is that seller's if the table knows it. Otherwise the maker's price stands in, as a guess.
+"""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+from genai_prices import UpdatePrices
+from genai_prices.data_snapshot import DataSnapshot, find_provider_by_id, get_snapshot, set_custom_snapshot
+from genai_prices.types import ModelInfo, Provider
+
+from ._listing import Listing
+
+_LOCAL_RUNNER = re.compile(r"ollama(_chat)?|(hosted_)?vllm|lm[-_]?studio|llama[-_.]?cpp|llamafile")
+_NO_PART_OF_THE_NAME = re.compile(
+    r"""^arn:aws.*/  # Bedrock's ARN ends in the model's id.
+        | ^models/  # Google's API puts this before each name.
+        | \[1m\]$  # Claude Code's long context""",
+    re.VERBOSE,
+)
+_BEDROCK_VENDOR = re.compile(r"(?:[a-z-]+\.)?[a-z][a-z\d]*[a-z]\.(?=[a-z])")  # after an optional region
+_EDITION = re.compile(
+    r"""(?: [-@]\d{4}-?\d\d-?\d\d | -\d\d-\d\d(?:\d\d)? | [-@]\d{3,4}  # a date or a revision
+          | -v\d+(?::\d+)? | (?:-\d+)?:\d+  # Bedrock's version
+          | [-@](?:latest|default|preview|exp|customtools)
+        ){1,4}$""",
+    re.VERBOSE,
+)
+
+_LookUp = Callable[[str], Listing | None]
+_remembered: tuple[DataSnapshot, _LookUp] | None = None
+
+
+def look_up(model: str) -> Listing | None:
+    """The model's listing in the table that is in force now. Answers are remembered until that is replaced."""
+    global _remembered
+    table, remembered = get_snapshot(), _remembered
+    if remembered is None or remembered[0] is not table:
+        remembered = _remembered = table, lru_cache(maxsize=1024)(partial(_look_up, table))
+    return remembered[1](model)
+
+
+def fetch_table() -> None:
+    """Download today's table, and put it in force for this process."""
+    set_custom_snapshot(UpdatePrices().fetch())
+
+
+def _look_up(table: DataSnapshot, model: str) -> Listing | None:
+    name = _NO_PART_OF_THE_NAME.sub("", model.lower())
+    prefix, slash, rest = name.partition("/")
+    if not slash:
+        return _by_name_alone(table, name, is_its_seller=True)
+    if _LOCAL_RUNNER.fullmatch(prefix):
+        return None
+    return (
+        _at(table, _seller_named(table, prefix), rest.removeprefix("models/"))
+        or _at(table, _maker_of(table, name), name)  # as with `accounts/fireworks/...`
+        or _by_name_alone(table, name.rpartition("/")[2], is_its_seller=False)
+    )
+
+
+def _by_name_alone(table: DataSnapshot, name: str, *, is_its_seller: bool) -> Listing | None:
+    vendor = _BEDROCK_VENDOR.match(name)
+    if vendor:
+        seller = find_provider_by_id(table.providers, "aws")
+    elif "@" in name:
+        seller = find_provider_by_id(table.providers, "google")
+    else:
+        seller = None
+    if listing := _at(table, seller, name, is_its_seller=is_its_seller):
+        return listing
+    if listing := _at(table, _maker_of(table, name), name, is_its_seller=is_its_seller and "@" not in name):
+        return listing
+    if vendor:  # Bedrock's part of the table lacks it.
+        plain = name[vendor.end() :]
+        return _at(table, _maker_of(table, plain), plain, is_its_seller=False)
+    return None
+
+
+def _seller_named(table: DataSnapshot, prefix: str) -> Provider | None:
+    """The seller that a prefix names, whole or up to an underscore, as `azure_ai` does."""
+    for seller in table.providers:
+        if seller.id == prefix.replace("_", "-"):
+            return seller
+    found = find_provider_by_id(table.providers, prefix.partition("_")[0])
+    # The table also finds a seller in the middle of a prefix, as in `my-openai-proxy`, which is someone else.
+    first_word = re.split("[-_]", prefix)[0]
+    return found if found is find_provider_by_id(table.providers, first_word) else None
+
+
+def _maker_of(table: DataSnapshot, name: str) -> Provider | None:
+    for seller in table.providers:
+        if seller.model_match and seller.model_match.is_match(name):
+            return seller
+    return None
+
+
+def _at(table: DataSnapshot, seller: Provider | None, name: str, *, is_its_seller: bool = True) -> Listing | None:
+    if seller is None:
+        return None
+    entry = seller.find_model(name, all_providers=table.providers)
+    if entry is None:
+        return None
+    is_known = is_its_seller and not _is_a_namesakes(entry, name) and not _ignores_the_path(entry, name)
+    # A seller that takes another's list prices, as Azure takes OpenAI's, need not have its tiers.
+    has_tiers = any(entry is own for own in seller.models)
+    return Listing(entry, is_known=is_known, has_tiers=has_tiers)
+
+
+def _is_a_namesakes(entry: ModelInfo, name: str) -> bool:
+    """Many entries match any name that starts with theirs, and so an unlisted sibling or successor too."""
+    stem = _EDITION.sub("", name)
+    return entry.is_match(stem[:-1] + "~")
+
+
+def _ignores_the_path(entry: ModelInfo, name: str) -> bool:
+    """Some entries match anywhere in a name, and so also after a gateway or a region, which may change the price."""
+    return "/" in name and entry.is_match("~" + name[1:])
