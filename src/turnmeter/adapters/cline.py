@@ -1,8 +1,11 @@
-"""Cline's SDK: the events of `ClineCore.subscribe`, and the result that `send` returns. Observed in 0.0.83.
+"""Cline's SDK: the events of `ClineCore.subscribe`, and the result that `send` returns. Seen to 0.2.2.
 
 A prompt runs from the status `running` to `idle`, and its result follows. Each request is an iteration, with a `usage`
 event. A subagent's events look just like its parent's, and the result leaves them out, so the events are what counts.
 No event has an id. Only the result names the model, and it names no session.
+
+The `cline --json` command prints the same events with no `payload`, between a `hook_event` and a `run_result`.
+From 0.2.2 `outputTokens` leaves reasoning out, and only a `usage` event has it, as `reasoningTokenCount`.
 """
 
 import re
@@ -26,7 +29,7 @@ from turnmeter.kit import (
 
 __all__: list[str] = []
 
-_NAMES = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens")
+_NAMES = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens", "reasoningTokenCount")
 _RUNNING_TOTALS = ("totalInputTokens", "totalOutputTokens", "totalCacheReadTokens", "totalCacheWriteTokens")
 _usage_fields = convention(*_NAMES, strict=True)
 _OUTCOMES: dict[str | None, Outcome] = {"completed": Outcome.COMPLETED, "aborted": Outcome.CANCELLED}
@@ -34,7 +37,8 @@ _OUTCOMES: dict[str | None, Outcome] = {"completed": Outcome.COMPLETED, "aborted
 
 @knows(*_NAMES, *_RUNNING_TOTALS)
 def normalize(usage: object) -> TokenUsage:
-    return inclusive_tokens(*read_counts(_usage_fields(usage), _NAMES, 2))
+    input, output, read, write, reasoning = read_counts(_usage_fields(usage), _NAMES, 2)
+    return inclusive_tokens(input, output + (reasoning or 0), read, write, reasoning)
 
 
 class Prompt(RequestAccount):
@@ -43,6 +47,7 @@ class Prompt(RequestAccount):
         self.iterations_without_usage = 0
         self.has_content = False  # in the latest iteration
         self.has_events = False
+        self.has_usage = False
         self.has_subagent = False
 
 
@@ -57,6 +62,8 @@ class ClineReader(RequestReader):
     @staticmethod
     @override
     def recognizes(message: Fields) -> bool:
+        if message.get("type") in ("hook_event", "agent_event") and "ts" in message:
+            return True
         if message.get("type") in ("status", "agent_event"):
             return "sessionId" in dig(message, "payload")
         return "finishReason" in message and "totalCost" in dig(message, "usage")
@@ -69,18 +76,25 @@ class ClineReader(RequestReader):
     def read(self, message: Fields, session_id: str | None) -> InvocationUsage | None:
         if "finishReason" in message:
             return self._on_result(session_id or self._last_idle, message)
-        payload = dig(message, "payload")
+        payload = dig(message, "payload") or message
         key = text(payload.get("sessionId")) or session_id
         if message.get("type") == "agent_event":
             self._on_event(key, dig(payload, "event"))
         elif message.get("type") == "status":
             return self._on_status(key, payload.get("status"))
+        elif message.get("hookEventName") == "agent_start" and not message.get("parentAgentId"):
+            return self._on_command_start(key, message)
         return None
 
     def _prompt(self, key: str | None) -> Prompt:
         prompt = self.on_work(key)
         assert isinstance(prompt, Prompt)
         return prompt
+
+    def _on_command_start(self, key: str | None, hook: Fields) -> InvocationUsage | None:
+        record = self.on_start(key, at=as_time(hook.get("ts")))
+        self.account(key).identify(text(hook.get("taskId")), text(hook.get("ts")))
+        return record
 
     def _on_status(self, key: str | None, status: object) -> InvocationUsage | None:
         if status == "running":
@@ -106,6 +120,7 @@ class ClineReader(RequestReader):
                     prompt.has_subagent = True
                     prompt.keep_unnamed()
             case "usage":  # a cost of 0 is left out
+                prompt.has_usage = True
                 prompt.iterations_without_usage -= 1
                 self.on_request(key, prompt.read_tokens(normalize, event), cost=event.get("cost", 0))
             case "error":
@@ -126,7 +141,8 @@ class ClineReader(RequestReader):
 
     def _on_result(self, key: str | None, result: Fields) -> InvocationUsage | None:
         prompt = self._stop(key)
-        if not prompt.has_events:  # so it may hide subagents and compaction
+        has_unshown_requests = not prompt.has_usage and dig(result, "usage").get("inputTokens")
+        if has_unshown_requests or not prompt.has_events:  # the result hides subagents, compaction and reasoning
             tokens = prompt.read_tokens(normalize, result.get("usage"))
             self.on_request(key, tokens, cost=dig(result, "usage").get("totalCost"), is_sum=True)
             self.on_uncounted_work(key)
@@ -136,7 +152,7 @@ class ClineReader(RequestReader):
         prompt.identify(key, started_at.isoformat() if started_at else None)
         prompt.describe(started_at=started_at)
         outcome = _OUTCOMES.get(text(result["finishReason"]), Outcome.FAILED)
-        return self.on_end(key, outcome, at=as_time(result.get("endedAt")))
+        return self.on_end(key, outcome, at=as_time(result.get("endedAt") or result.get("ts")))
 
 
 ADAPTER = Adapter("cline", normalize, ClineReader)

@@ -1,7 +1,8 @@
-"""Deep Agents: what `stream` or `astream` yields in the mode `updates`, as tuples or dicts. Observed in 0.7.32.
+"""Deep Agents: what `stream` or `astream` yields in the mode `updates`, as tuples or dicts. Seen to 0.7.32.
 
 A run starts with the update of a `before_agent` node. Each request is an `ai` message in an update of the node `model`,
 and a subagent's come only with `subgraphs=True`. Other nodes and modes repeat old messages. There is no cost.
+A summary's request is in no part. Its sign is a `_summarization_event`, or in 0.3.12 the summary's own message.
 
 No part ends a run or names its thread. The `StateSnapshot` of `get_state()` does both, and so does `Meter.end`.
 """
@@ -79,6 +80,8 @@ class DeepAgentsReader(RequestReader):
     def _on_update(self, key: str | None, nodes: Fields, *, is_a_subagents: bool) -> InvocationUsage | None:
         record = None
         for node, update in nodes.items():
+            if self._has_a_new_summary(update) and not node.endswith(".before_agent"):  # that repeats the history
+                self.on_uncounted_work(key)
             if node.endswith(".before_agent") and not is_a_subagents:
                 self._interrupted.pop(key, None)
                 record = record or self.on_start(key)
@@ -90,17 +93,26 @@ class DeepAgentsReader(RequestReader):
                 self._interrupted.put(key, None)
         return record
 
+    def _has_a_new_summary(self, update: object) -> bool:
+        has_a_new_one = False
+        for message in _messages_in(update):
+            if dig(message, "additional_kwargs").get("lc_source") == "summarization":
+                has_a_new_one |= not self.is_repeat(("summary", text(message.get("id"))))
+        return has_a_new_one
+
     def _on_model(self, key: str | None, update: object, *, is_a_subagents: bool) -> None:
         for answer in _messages_in(update):
             answer_id = text(answer.get("id"))
             if answer.get("type") != "ai" or (answer_id and self.is_repeat(answer_id)):
                 continue
             run = self._run(key)
-            run.invocation_id = run.invocation_id or answer_id
-            run.identify(answer_id)
             run.has_heard_a_subagent |= is_a_subagents
             calls = map(fields, items(answer.get("tool_calls")))
             run.subagents.update(text(call.get("id")) for call in calls if call.get("name") == "task")
+            if dig(answer, "usage_metadata").get("total_cost") == 0:  # LangChain's cache has replayed an old answer
+                continue
+            run.invocation_id = run.invocation_id or answer_id
+            run.identify(answer_id)
             tokens = run.read_tokens(normalize, answer.get("usage_metadata"))
             self.on_request(key, tokens, model=text(dig(answer, "response_metadata").get("model_name")))
             if any(write.get("_summarization_event") for write in _writes_in(update)):  # its request is in no part

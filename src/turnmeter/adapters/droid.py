@@ -3,6 +3,8 @@
 In JSON-RPC, a prompt runs from a user's message to `agent_turn_completed`, which has its own tokens. On the way, the
 session's running total moves after each answer or two, and its steps show the spend so far. The other two formats have
 usage only in their last line, under Anthropic's names. There is no cost in USD, and no provider's name for a model.
+
+0.117.0 is below the table: it has no `agent_turn_completed`, and a prompt's last totals follow the state `idle`.
 """
 
 from typing import Any
@@ -56,6 +58,7 @@ class Turn(RequestAccount):
         self.answer: str | None = None  # the id of the latest that began
         self.answers_not_in_total = 0
         self.steps = _ZERO
+        self.has_gone_idle = False
 
 
 class DroidReader(RequestReader):
@@ -87,13 +90,15 @@ class DroidReader(RequestReader):
             self._totals.put(key, _ZERO)
         match event.get("type"):
             case "create_message" if said.get("role") == "user" and "visibility" not in said:
-                self._on_prompt(key, text(said.get("id")), said.get("createdAt"))
+                return self._on_prompt(key, text(said.get("id")), said.get("createdAt"))
             case "create_message" if said.get("role") == "assistant":
                 self._on_answer(key, text(said.get("id")))
             case "assistant_text_delta":
                 self._on_answer(key, text(event.get("messageId")))
             case "assistant_message_retracted" if self.is_open(key):  # its retry has the same id
                 self._turn(key).answer = None
+            case "droid_working_state_changed" if event.get("newState") == "idle" and self.is_open(key):
+                self._turn(key).has_gone_idle = True
             case "session_token_usage_changed":
                 self._on_total(key, readable(_read, event.get("tokenUsage")))
             case "agent_turn_completed" if not self.is_repeat(("end", text(event.get("turnId")))):
@@ -105,10 +110,17 @@ class DroidReader(RequestReader):
         assert isinstance(turn, Turn)
         return turn
 
-    def _on_prompt(self, key: str | None, turn_id: str | None, time: object) -> None:
-        if not self.is_open(key) and not self.is_repeat(turn_id):  # one in a turn steers it
-            self.on_start(key, turn_id, at=as_time(time))
-            self.account(key).identify(turn_id)
+    def _on_prompt(self, key: str | None, turn_id: str | None, time: object) -> InvocationUsage | None:
+        steers = self.is_open(key) and not self._turn(key).has_gone_idle
+        if steers or self.is_repeat(turn_id):
+            return None
+        record = None
+        if self.is_open(key):  # no end has given its tokens, so it has only the steps of the total
+            self._turn(key).note(Caveat.APPROXIMATE, "tokens")
+            record = self.on_end(key)
+        self.on_start(key, turn_id, at=as_time(time))
+        self.account(key).identify(turn_id)
+        return record
 
     def _on_answer(self, key: str | None, answer: str | None) -> None:
         if self.is_repeat(("answer", answer)) and not self.is_open(key):

@@ -4,7 +4,7 @@ It is a fork of OpenCode, whose reader reads it. It adds a `sync` event that rep
 `session.turn.open` and `.close` around a prompt, and `metrics` in a step. Only those tell the two apart.
 """
 
-from turnmeter import Adapter, get_adapter
+from turnmeter import Adapter, SessionAccount, TokenUsage, get_adapter
 from turnmeter.kit import Fields, dig, fields
 
 __all__: list[str] = []
@@ -19,6 +19,13 @@ class KiloReader(_OPENCODE.reader):  # type: ignore[name-defined, misc]
         if event.get("type") == "step_finish":
             return "metrics" in dig(event, "part")
         return event.get("type") in ("session.turn.open", "session.turn.close") or "syncEvent" in event
+
+    def read_step(self, account: SessionAccount, step: Fields) -> TokenUsage | None:
+        """`reasoning` is 0 too where Kilo does not look for it, as on Anthropic's API."""
+        tokens: TokenUsage | None = super().read_step(account, step)
+        if tokens is None or tokens.reasoning:
+            return tokens
+        return tokens.model_copy(update={"reasoning": None})
 
 
 ADAPTER = Adapter("kilo", _OPENCODE.normalize, KiloReader)

@@ -1,17 +1,25 @@
-"""mini-swe-agent: each dict that joins `agent.messages`, or a whole trajectory. Observed in 2.4.6.
+"""mini-swe-agent: each dict that joins `agent.messages`, or a whole trajectory. Observed from 1.14.4 to 2.4.6.
 
 A run starts with a `user` message that has no `extra`, and ends with the role `exit`. Each request is a message whose
-`extra` has LiteLLM's `response` and a `cost`: an assistant's, or the `user` message that reports its format error.
-Nothing names a session or a run, so a run goes by its first response.
+`extra` has LiteLLM's `response` and a `cost`: an assistant's, or the `user` message that reports its format error. With
+a model class for the Responses API, an answer is the response itself. Nothing names a session or a run, so a run goes
+by its first response.
+
+| Version | Difference                                                                                            |
+|---------|-------------------------------------------------------------------------------------------------------|
+| 1       | a trajectory is one run, with its end and its cost in `info`. A command's output looks like a task    |
+| 2.2.8   | an answer with a format error is thrown away                                                          |
 """
 
+import math
 import sys
+from datetime import datetime
 from typing import Any
 
 from typing_extensions import override
 
-from turnmeter import Adapter, InvocationUsage, Outcome, get_adapter
-from turnmeter.kit import Fields, Recent, RequestReader, as_time, dig, fields, items, text
+from turnmeter import Adapter, Caveat, InvocationUsage, Outcome, get_adapter
+from turnmeter.kit import Fields, Recent, RequestReader, as_cost, as_time, dig, fields, items, text
 
 __all__: list[str] = []
 
@@ -40,33 +48,40 @@ class MiniSweAgentReader(RequestReader):
         if "trajectory_format" in message:
             return True
         extra = dig(message, "extra")
+        if message.get("object") == "response":
+            return "cost" in extra
         return "role" in message and ("exit_status" in extra or ("response" in extra and "cost" in extra))
 
     @override
     def read(self, message: Fields, session_id: str | None) -> InvocationUsage | list[InvocationUsage] | None:
-        if "trajectory_format" in message:
-            return self._on_trajectory(session_id, [*map(fields, items(message.get("messages")))])
-        return self._on_message(session_id, message)
+        if "trajectory_format" not in message:
+            return self._on_message(session_id, message)
+        messages, info = [*map(fields, items(message.get("messages")))], dig(message, "info")
+        if message["trajectory_format"] == "mini-swe-agent-1":
+            return self._on_first_format(session_id, messages, info)
+        return self._on_trajectory(session_id, messages, info)
 
     def _on_message(self, key: str | None, message: Fields) -> InvocationUsage | None:
         extra = dig(message, "extra")
         if _is_a_task(message):
             return self.on_start(key)
-        if "response" in extra:
-            self._on_response(key, extra)
+        if response := _response_in(message):
+            self._on_response(key, response, extra.get("cost"))
+        elif "response" in extra or extra.get("interrupt_type") == "FormatError":
+            self.on_uncounted_work(key)
         elif message.get("role") == "assistant":  # a model class that keeps no response
             self.on_request(key, None, cost=extra.get("cost"))
         elif message.get("role") == "exit":
             return self._on_exit(key, extra)
         return None
 
-    def _on_response(self, key: str | None, extra: Fields) -> None:
-        account, response = self.on_work(key), fields(extra["response"])
+    def _on_response(self, key: str | None, response: Fields, cost: object) -> None:
+        account = self.on_work(key)
         account.invocation_id = account.invocation_id or _id_of(response)
         account.identify(_id_of(response))
-        account.describe(started_at=as_time(response.get("created"), per_second=1))
+        account.describe(started_at=_time_of(response))
         tokens = account.read_tokens(normalize, response.get("usage"))
-        self.on_request(key, tokens, model=text(response.get("model")), cost=extra.get("cost"))
+        self.on_request(key, tokens, model=text(response.get("model")), cost=cost)
 
     def _on_exit(self, key: str | None, extra: Fields) -> InvocationUsage | None:
         account, status = self.on_work(key), extra.get("exit_status")
@@ -78,16 +93,43 @@ class MiniSweAgentReader(RequestReader):
             self._read_up_to.put(account.invocation_id, sys.maxsize)
         return self.on_end(key, Outcome.COMPLETED if status == "Submitted" else Outcome.FAILED)
 
-    def _on_trajectory(self, key: str | None, messages: list[Fields]) -> list[InvocationUsage]:
+    def _on_trajectory(self, key: str | None, messages: list[Fields], info: Fields) -> list[InvocationUsage]:
         """It is saved again after each step, and an agent may keep its earlier runs in it, so only the rest is read."""
         records = []
+        cost_disagrees = _cost_disagrees(messages, dig(info, "model_stats"))
         for run in _runs_in(messages):
-            responses = [dig(message, "extra", "response") for message in run]
-            run_id = next(filter(None, map(_id_of, responses)), None) or str(hash(repr(run)))
+            run_id = _id_of_run(run)
             start = self._read_up_to.get(run_id, 0)
             self._read_up_to.put(run_id, max(start, len(run)))
-            records += [record for message in run[start:] if (record := self._on_message(key, message))]
+            for message in run[start:]:
+                if record := self._on_message(key, message):
+                    records.append(record)
+                if cost_disagrees and self.is_open(key):
+                    self.account(key).note(Caveat.APPROXIMATE, "cost")
         return records
+
+    def _on_first_format(self, key: str | None, messages: list[Fields], info: Fields) -> list[InvocationUsage]:
+        answers = [message for message in messages if message.get("role") == "assistant"]
+        run_id = _id_of_run(messages)
+        start = self._read_up_to.get(run_id)
+        if start == sys.maxsize:  # it has ended
+            return []
+        records = [self.on_start(key) if start is None else None]
+        self._read_up_to.put(run_id, len(answers))
+        for answer in answers[start:]:
+            self._on_response(key, _response_in(answer), None)
+        if info.get("exit_status"):
+            self._count_cost_of_run(key, dig(info, "model_stats"), len(answers))
+            self._read_up_to.put(run_id, sys.maxsize)
+            records.append(self._on_exit(key, info))
+        return [*filter(None, records)]
+
+    def _count_cost_of_run(self, key: str | None, stats: Fields, answers: int) -> None:
+        account = self.on_work(key)
+        account.start(resumed=False)
+        account.observe_cost(stats.get("instance_cost"))
+        if stats.get("api_calls") != answers:  # the stats are the model object's, which may have served other runs
+            account.note(Caveat.APPROXIMATE, "cost")
 
 
 def _is_a_task(message: Fields) -> bool:
@@ -103,9 +145,32 @@ def _runs_in(messages: list[Fields]) -> list[list[Fields]]:
     return runs
 
 
+def _response_in(message: Fields) -> Fields:
+    is_the_response = message.get("object") == "response" or "usage" in message
+    return dig(message, "extra", "response") or (message if is_the_response else {})
+
+
+def _id_of_run(run: list[Fields]) -> str:
+    response_ids = map(_id_of, map(_response_in, run))
+    return next(filter(None, response_ids), None) or str(hash(repr(run)))
+
+
+def _cost_disagrees(messages: list[Fields], stats: Fields) -> bool:
+    """The `model_stats` of an agent that ran before count more calls, and are then no witness."""
+    costs = [as_cost(dig(message, "extra").get("cost")) or 0 for message in messages if _response_in(message)]
+    said = as_cost(stats.get("instance_cost"))
+    if said is None or stats.get("api_calls") != len(costs):
+        return False
+    return not math.isclose(said, sum(costs), abs_tol=1e-9)
+
+
+def _time_of(response: Fields) -> datetime | None:
+    return as_time(response.get("created") or response.get("created_at"), per_second=1)
+
+
 def _id_of(response: Fields) -> str | None:
     """A local server's ids are short, so the time goes with it."""
-    response_id, created = text(response.get("id")), as_time(response.get("created"), per_second=1)
+    response_id, created = text(response.get("id")), _time_of(response)
     return f"{response_id}@{created:%Y%m%dT%H%M%S}" if response_id and created else response_id
 
 

@@ -4,6 +4,8 @@ No event has usage, names the conversation or ends a run. The state does all thr
 LLM and each subagent's task, which lists every request that it ever made. A run's requests are those that were not in
 the last state. In a conversation's first state, the events tell them from an earlier process's, so a resume needs no
 baseline.
+
+An `ACPAgent` lists each prompt's sum in place of its requests, and under ids that no event has.
 """
 
 from collections import deque
@@ -19,6 +21,7 @@ from turnmeter.kit import (
     RequestReader,
     convention,
     dig,
+    disjoint_tokens,
     fields,
     inclusive_tokens,
     items,
@@ -31,12 +34,19 @@ __all__: list[str] = []
 
 _NAMES = ("prompt_tokens", "completion_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
 _usage_fields = convention(*_NAMES)
+_ACP_AGENT = "acp-managed"  # the name of its entry
 _OUTCOMES = {"finished": Outcome.COMPLETED, "waiting_for_confirmation": Outcome.COMPLETED, "paused": Outcome.CANCELLED}
 
 
 @knows(*_NAMES, "per_turn_token")
 def normalize(usage: object) -> TokenUsage:
     return inclusive_tokens(*read_counts(_usage_fields(usage), _NAMES, 2))
+
+
+@knows(*_NAMES, "per_turn_token")
+def _read_acp_sum(usage: object) -> TokenUsage:
+    """`prompt_tokens` is the agent's own count of input, from which Claude's leaves the cache out."""
+    return disjoint_tokens(*read_counts(_usage_fields(usage), _NAMES, 2))
 
 
 @dataclass(slots=True)
@@ -53,6 +63,7 @@ class Request(NamedTuple):
     model: str | None
     usage: object
     cost: object
+    is_an_acp_sum: bool
 
 
 Listed = dict[str, tuple[int, str | None]]
@@ -110,21 +121,26 @@ class OpenHandsReader(RequestReader):
     def _on_state(self, key: str | None, state: Fields) -> InvocationUsage | None:
         conversation, signs = text(state.get("id")), self._signs.pop(key, Signs())
         entries = dig(state, "stats", "usage_to_metrics").items()
-        requests = {name: _requests_in(fields(metrics)) for name, metrics in entries}
+        requests = {name: _requests_in(name, fields(metrics)) for name, metrics in entries}
         listed = {name: (len(some), some[-1].response_id) for name, some in requests.items() if some}
         if self.is_repeat((conversation, *listed.items())) and not self.is_open(key):
             return None
         was_listed = self._listed_before(conversation, signs)
         self._listed.put(conversation, listed)
-        new = [each for name, some in requests.items() for each in some[_first_new(name, some, was_listed, signs) :]]
+        new: list[Request] = []
+        for name, of_entry in requests.items():
+            start = _first_new(name, of_entry, was_listed, signs)
+            new += of_entry[start:]
         is_joined_late = listed and was_listed is None and self.resumed is None
         if not (self.is_open(key) or new or is_joined_late):
             return None
         self.on_work(key)
         for request in new:
-            self._count(key, request)
-        is_all_listed = signs.responses <= {each.response_id for each in new} and signs.tasks <= listed.keys()
-        if not is_all_listed:  # the agent server's stats have no lists
+            if request.is_an_acp_sum:
+                self._count_acp_sum(key, request)
+            else:
+                self._count(key, request)
+        if _lacks_a_response(new, signs) or not signs.tasks <= listed.keys():  # the agent server's stats have no lists
             self.on_uncounted_work(key)
         return self._end_run(key, conversation, text(state["execution_status"]) or "")
 
@@ -140,6 +156,14 @@ class OpenHandsReader(RequestReader):
         tokens = account.read_tokens(normalize, request.usage)
         self.on_request(key, tokens, model=request.model, cost=request.cost)
 
+    def _count_acp_sum(self, key: str | None, request: Request) -> None:
+        account = self.on_work(key)
+        tokens = account.read_tokens(_read_acp_sum, request.usage)
+        self.on_request(key, tokens, model=request.model, cost=request.cost, is_sum=True)
+        cached = tokens.total_input - tokens.input if tokens else 0
+        if tokens and cached <= tokens.input:  # another agent's input may include the cache
+            account.note(Caveat.APPROXIMATE, "tokens")
+
     def _end_run(self, key: str | None, conversation: str | None, status: str) -> InvocationUsage | None:
         self._stopped_early.pop(key, None)
         if status != "finished":
@@ -151,7 +175,13 @@ class OpenHandsReader(RequestReader):
         return self.on_end(session_id, _OUTCOMES.get(status, Outcome.FAILED))
 
 
-def _requests_in(metrics: Fields) -> list[Request]:
+def _lacks_a_response(new: list[Request], signs: Signs) -> bool:
+    if any(request.is_an_acp_sum for request in new):
+        return False
+    return not signs.responses <= {request.response_id for request in new}
+
+
+def _requests_in(name: str, metrics: Fields) -> list[Request]:
     """Every answer has a latency. One without usage has nothing else, and a model with no price has no costs."""
     usages = [*map(fields, items(metrics.get("token_usages")))]
     costs = [fields(cost).get("cost") for cost in items(metrics.get("costs"))]
@@ -163,7 +193,7 @@ def _requests_in(metrics: Fields) -> list[Request]:
         response_id = text(answer.get("response_id"))
         has_usage = bool(reported) and reported[0][0].get("response_id") == response_id
         usage, cost = reported.popleft() if has_usage else (None, 0)
-        requests.append(Request(response_id, text(answer.get("model")), usage, cost))
+        requests.append(Request(response_id, text(answer.get("model")), usage, cost, name == _ACP_AGENT))
     return requests
 
 

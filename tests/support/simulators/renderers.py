@@ -182,7 +182,7 @@ class Qwen(Renderer):
 
 
 class Kilo(OpenCode):
-    HARNESS = "kilo"
+    HARNESS, REASONING = "kilo", None
 
     def start(self):
         return [self.event("session.turn.open"), *super().start()]

@@ -20,7 +20,7 @@ from typing import Any
 
 from typing_extensions import override
 
-from turnmeter import Caveat, InvocationUsage, Outcome
+from turnmeter import Caveat, InvocationUsage, Outcome, SessionAccount, TokenUsage
 from turnmeter.kit import Fields, Recent, RequestReader, as_time, dig, fields, text
 
 from .usage import read_step
@@ -101,6 +101,10 @@ class OpenCodeReader(RequestReader):
             self.account(key).note(Caveat.APPROXIMATE)
         return record
 
+    def read_step(self, account: SessionAccount, step: Fields) -> TokenUsage | None:
+        """A step's tokens. A fork of OpenCode may count them in its own way."""
+        return read_step(account, step)
+
     def _on_run_line(self, key: str | None, line: Fields) -> None:
         part, at = fields(line.get("part")), as_time(line.get("timestamp"))
         if self.is_repeat(text(part.get("id")) or text(part.get("partID")) or (key, at, line["type"])):
@@ -125,7 +129,7 @@ class OpenCodeReader(RequestReader):
         if part.get("type") == "step-start":
             self.on_request_start(key, answer)
         elif part.get("type") == "step-finish":
-            tokens = read_step(self.on_work(key), part)
+            tokens = self.read_step(self.on_work(key), part)
             self.on_request(key, tokens, model=model, cost=part.get("cost"), request_id=answer)
 
     def _on_error(self, key: str | None, error: Fields) -> bool:
