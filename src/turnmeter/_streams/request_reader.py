@@ -141,6 +141,7 @@ class RequestReader(Reader[RequestAccount]):
         cost: object = None,
         request_id: str = "",
         is_sum: bool = False,
+        service_tier: str | None = None,
     ) -> None:
         """A request reports, or several do as a sum. `None` tokens were unreported or unreadable."""
         payer = self._settle(key, request_id)
@@ -148,8 +149,9 @@ class RequestReader(Reader[RequestAccount]):
             payer.keep_unnamed()
         if is_sum:
             payer.add_sum(tokens if tokens and tokens.total else None, model=model, cost=cost)
+            payer.describe(service_tier=service_tier)
         else:
-            payer.add(tokens, model=model, cost=cost, apart=True)
+            payer.add(tokens, model=model, cost=cost, apart=True, service_tier=service_tier)
 
     def on_refusal(self, key: str | None, request_id: str = "") -> None:
         """The provider refused a request, which billed nothing."""

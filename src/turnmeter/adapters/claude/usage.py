@@ -43,8 +43,11 @@ def api_tokens(usage: object) -> TokenUsage | None:
 
 
 def service_tier(usage: object) -> str | None:
+    """When fast mode reaches its rate limit, the same model goes on at the standard speed, and only `speed` tells."""
     raw = fields(usage)
-    return "fast" if raw.get("speed") == "fast" else text(raw.get("service_tier"))
+    if raw.get("speed") == "fast":
+        return "fast"
+    return text(raw.get("service_tier")) or text(raw.get("speed"))
 
 
 def by_model(rows: object) -> tuple[dict[str, TokenUsage] | None, dict[str, float] | None]:

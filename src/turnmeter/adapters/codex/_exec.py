@@ -34,6 +34,8 @@ class Exec:
                 return self._on_end(thread, event)
             case "error" if thread.is_open:
                 thread.on_error(event)
+            case "item.completed" if fields(event.get("item")).get("type") == "web_search":
+                thread.on_search(fields(event["item"]))
             case _ if fields(event.get("item")).get("type") == "collab_tool_call":
                 thread.mark_uncounted_work()  # subagents are left out
         return None

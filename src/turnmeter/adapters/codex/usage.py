@@ -1,7 +1,7 @@
 """Codex's counts: camelCase from the app-server, snake_case from `exec` and the SDK. Input includes the cache."""
 
 from turnmeter import TokenUsage, UsageError
-from turnmeter.kit import camel, convention, inclusive_tokens, knows, read_counts
+from turnmeter.kit import Fields, camel, convention, dig, inclusive_tokens, knows, read_counts
 
 _SNAKE = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens", "reasoning_output_tokens")
 _CAMEL = tuple(map(camel, _SNAKE))
@@ -15,3 +15,10 @@ def normalize(usage: object) -> TokenUsage:
     if "total" in raw and "last" in raw:
         raise UsageError("`total` is the whole thread and `last` one request: feed the message to a Meter")
     return inclusive_tokens(*read_counts(raw, _CAMEL if "inputTokens" in raw else _SNAKE, 2))
+
+
+def is_a_billed_search(call: Fields) -> bool:
+    """The web search tool also opens pages and looks in them, but only a search has a fee."""
+    if call.get("status") == "failed":
+        return False
+    return dig(call, "action").get("type") not in ("open_page", "openPage", "find_in_page", "findInPage")

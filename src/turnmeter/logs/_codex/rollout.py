@@ -37,7 +37,7 @@ _COPYING_TAKES = timedelta(seconds=1)
 
 is_noise = re.compile(
     rb"""\{"timestamp":\ ?"[^"]*+",\ ?(?:"ordinal":\ ?\d++,\ ?)?+"type":\ ?"(?:
-        response_item | world_state
+        response_item (?!",\ ?"payload":\ ?\{"type":\ ?"web_search_call") | world_state
         | event_msg",\ ?"payload":\ ?\{"type":\ ?"(?:
             item_completed",[^{]*+\{"type":\ ?"(?!SubAgent|CollabAgent|\w+ReviewMode)
             | (?!task_ | turn_aborted | token_count | thread_settings | user_message | item_completed
@@ -81,6 +81,7 @@ class Rollout:
     def _read(self, kind: object, payload: Fields, time: str) -> None:
         if self._turn and not self._turn.has_ended:
             self._turn.last_time = time
+            self._turn.tier = self._tier
         match kind:
             case "token_count":
                 self._on_count(fields(payload.get("info")), time)
@@ -96,7 +97,10 @@ class Rollout:
                 self._on_context(payload)
             case "thread_settings_applied":
                 settings = fields(payload.get("thread_settings"))
-                self._model, self._tier = text(settings.get("model")), text(settings.get("service_tier"))
+                self._model = text(settings.get("model"))
+                self._tier = text(settings.get("service_tier")) or "default"
+            case "response_item" if payload.get("type") == "web_search_call":  # An event may repeat it as an item.
+                self._running(time).on_search(payload)
             case "compacted":
                 self._on_compaction(self._running(time), payload)
             case "entered_review_mode" | "EnteredReviewMode":
@@ -166,8 +170,8 @@ class Rollout:
         turn.root_id = turn.root_id or text(record.get("root_turn_id"))
         tokens = turn.read_tokens(normalize, record.get("usage"))
         request_id = f"{record['response_id']} {tokens and tokens.total}" if record.get("response_id") else None
-        turn.add(tokens, model=text(record.get("model")) or self._model, request_id=request_id, apart=True)
-        turn.describe(service_tier=self._tier)
+        model = text(record.get("model")) or self._model
+        turn.add(tokens, model=model, request_id=request_id, apart=True, service_tier=self._tier)
         turn.on_request(opens_with_a_blank=False)
 
     def _on_count(self, info: Fields, time: str) -> None:
@@ -209,7 +213,6 @@ class Rollout:
         turn = self._running(time)
         self._count_request(turn, before, total, last)
         turn.first_total = turn.first_total or total.total
-        turn.describe(service_tier=self._tier)
         turn.on_request(opens_with_a_blank=self._requests_open_with_a_blank and not turn.has_records)
         if self._may_be_an_unmarked_copy(turn, time):
             turn.note(Caveat.APPROXIMATE, "tokens")
@@ -220,15 +223,15 @@ class Rollout:
         step = _minus(total, before) if before else None
         is_restart = last is not None and four_counts(last) == four_counts(total)  # up to 0.77.0, in each process
         if is_restart or step is None:
-            turn.add(last, model=model, apart=True)
+            turn.add(last, model=model, apart=True, service_tier=self._tier)
             if not (is_restart or before or self._has_copies or self._log.is_subagent):
                 turn.note(Caveat.APPROXIMATE, "tokens")  # earlier requests are not in this file
         elif last and last.total and covers(step, last):
-            turn.add(last, model=model, apart=True)
+            turn.add(last, model=model, apart=True, service_tier=self._tier)
             if (excess := _minus(step, last)) and excess.total:
                 self._count_excess(turn, excess, model)
         else:  # an incomplete response moves the total, and leaves `last` stale or zero
-            turn.add(step, model=model, apart=True)
+            turn.add(step, model=model, apart=True, service_tier=self._tier)
 
     def _count_excess(self, turn: Turn, excess: TokenUsage, model: str | None) -> None:
         """A step above `last` holds a request that had no `token_count`, as does the last one of an aborted turn."""

@@ -7,6 +7,7 @@ an overflow write one too, and before 0.133 so does the start of a request.
 from datetime import datetime, timedelta
 
 from turnmeter import Caveat, InvocationUsage, Outcome, SessionAccount, TokenUsage
+from turnmeter.adapters.codex.usage import is_a_billed_search
 from turnmeter.kit import Fields, as_time, text
 
 from .files import CodexLog
@@ -26,6 +27,7 @@ class Turn(SessionAccount):
         self.root_id = text(start.get("root_turn_id"))
         self.end_id: str | None = None  # a review ends under its root's id
         self.outcome = Outcome.UNFINISHED
+        self.tier: str | None = None
         self.is_copy = False
         self.has_context = False
         self.has_records = False
@@ -39,6 +41,7 @@ class Turn(SessionAccount):
         self._blanks = 0  # since the last request
         self._last_blank: datetime | None = None
         self._lost_responses = 0
+        self._searches: set[object] = set()
         self._blanks_before_last_request = 0
         self.describe(started_at=as_time(time), project=log.cwd)
 
@@ -75,6 +78,11 @@ class Turn(SessionAccount):
         self._lost_responses += self._blanks_before_last_request
         self._blanks = 0
         self.counted_requests += 1
+
+    def on_search(self, call: Fields) -> None:
+        if is_a_billed_search(call):
+            self._searches.add(text(call.get("id")) or object())  # Not every version keeps the id.
+            self.describe(web_searches=len(self._searches))
 
     def on_overflow(self) -> None:
         """The request before it was refused."""
