@@ -17,7 +17,11 @@ CORE = ["_values", "_accounting", "_streams", "__init__", "kit"]
 ON_THE_KIT = ["apis", "adapters"]
 EDGES = ["_extras", "logs", "otel", "prices", "budget", "ledger", "testing", "cli", "__main__"]
 LAYERS = [*CORE, "apis", "adapters", *EDGES]  # each imports only from those before it
-SHARED_READINGS = {("adapters.claude", "apis.anthropic"), ("adapters.copilot", "apis.openai")}
+SHARED_READINGS = {
+    ("adapters.claude", "apis.anthropic"),
+    ("adapters.copilot", "apis.openai"),
+    ("adapters.deepagents", "apis.anthropic"),
+}
 PURE = {
     *("abc", "bisect", "collections", "contextlib", "dataclasses", "datetime", "decimal", "enum", "fnmatch"),
     "functools",

@@ -119,3 +119,46 @@ def test_the_codex_app_server_counts_a_search_when_it_completes():
     for each in [("started", "1", "search"), ("completed", "2", "search"), ("completed", "3", "openPage")]:
         meter.feed(item(*each))
     assert meter.pending()[0].web_searches == 1
+
+
+def deep_agents(*answers):
+    """Each answer has 10,000 tokens of input and 1000 of output, and is given by its model and its other fields."""
+    meter = Meter("deepagents")
+    meter.feed({"Start.before_agent": None})
+    for model, metadata, content in answers:
+        answer = {"type": "ai", "content": content, "usage_metadata": {"input_tokens": 10_000, "output_tokens": 1000}}
+        meter.feed({"model": {"messages": [answer | {"response_metadata": {"model_name": model} | metadata}]}})
+    return meter.end("completed", whole=True)
+
+
+SEARCHED = {"usage": {"server_tool_use": {"web_search_requests": 2}}}
+CALLS = [{"type": "web_search_call", "action": {"type": action}} for action in ("search", "open_page")]
+APART = {"input_tokens": 40_000, "output_tokens": 2000}
+COMPACTED = {"type": "compaction", **APART}
+ADVISED = {"type": "advisor_message", "model": "claude-opus-5", **APART}
+
+
+@pytest.mark.parametrize(
+    ("answers", "dollars", "caveat"),
+    [
+        ([("gpt-5.5", {"service_tier": tier}, "") for tier in ("priority", "default")], 0.2 + 0.08, None),
+        ([("gpt-5.5", {}, CALLS)], 0.08 + 0.01, None),
+        ([("claude-opus-4-6", SEARCHED, "")] * 2, 0.15 + 0.04, None),
+        ([("claude-opus-4-6", {"usage": {"inference_geo": "us"}}, "")], 0.075, "approximate"),
+        ([("claude-opus-4-6", {"usage": {"speed": "fast", "iterations": [COMPACTED]}}, "")], 0.45 + 1.5, None),
+        ([("claude-opus-4-6", {"usage": {"speed": "fast", "iterations": [ADVISED]}}, "")], 0.45 + 0.25, None),
+        ([("claude-haiku-4-5", {"usage": {"iterations": [ADVISED]}}, "")], 0.015 + 0.25, None),
+        ([("claude-opus-4-6", {"usage": {"iterations": [{"type": "compaction"}]}}, "")], 0.075, "partial"),
+    ],
+)
+def test_deep_agents_has_the_terms_in_the_providers_own_fields(answers, dollars, caveat):
+    found = Prices().charge(deep_agents(*answers))
+    assert (found.low, found.high, found.caveat) == (pytest.approx(dollars), pytest.approx(dollars), caveat)
+
+
+def test_hermes_and_mini_swe_agent_name_their_tier():
+    result = {"final_response": "", "api_calls": 1, "messages": [], "input_tokens": 5, "output_tokens": 1}
+    response = {"usage": {"prompt_tokens": 5, "completion_tokens": 1}, "service_tier": "flex"}
+    [of_hermes] = Meter("hermes").read([result | {"service_tier": "priority"}])
+    [of_mini] = Meter("mini-swe-agent").read([{"role": "assistant", "extra": {"response": response, "cost": 1}}])
+    assert (of_hermes.service_tier, of_mini.service_tier) == ("priority", "flex")

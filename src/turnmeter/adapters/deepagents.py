@@ -13,7 +13,8 @@ from typing import Any
 from typing_extensions import override
 
 from turnmeter import Adapter, InvocationUsage, Outcome, get_adapter
-from turnmeter.kit import Fields, Recent, RequestAccount, RequestReader, dig, fields, items, text
+from turnmeter.apis.anthropic import outside_the_top_level, searches_in, service_tier
+from turnmeter.kit import Fields, Recent, RequestAccount, RequestReader, dig, fields, items, readable, text
 
 __all__: list[str] = []
 
@@ -27,6 +28,7 @@ class Run(RequestAccount):
         super().__init__(harness, session_id=session_id)
         self.subagents: set[str | None] = set()  # the calls of the tool `task` that have no result yet
         self.has_heard_a_subagent = False
+        self.searches = 0
 
 
 class DeepAgentsReader(RequestReader):
@@ -113,10 +115,28 @@ class DeepAgentsReader(RequestReader):
                 continue
             run.invocation_id = run.invocation_id or answer_id
             run.identify(answer_id)
-            tokens = run.read_tokens(normalize, answer.get("usage_metadata"))
-            self.on_request(key, tokens, model=text(dig(answer, "response_metadata").get("model_name")))
+            self._on_answer(key, run, answer)
             if any(write.get("_summarization_event") for write in _writes_in(update)):  # its request is in no part
                 self.on_uncounted_work(key)
+
+    def _on_answer(self, key: str | None, run: Run, answer: Fields) -> None:
+        """Count a request. What its price depends on is not in `usage_metadata`, but in the provider's own fields."""
+        metadata = dig(answer, "response_metadata")
+        anthropic_usage = dig(metadata, "usage")  # langchain-anthropic 1.9.3 has it on an answer that is not streamed.
+        model = text(metadata.get("model_name"))
+        tier = text(metadata.get("service_tier")) or service_tier(anthropic_usage)
+        tokens = run.read_tokens(normalize, answer.get("usage_metadata"))
+        self.on_request(key, tokens, model=model, service_tier=tier)
+
+        billed_apart = readable(outside_the_top_level, anthropic_usage.get("iterations") or [])
+        if billed_apart is None:
+            self.on_uncounted_work(key)
+        for its_model, its_tokens in billed_apart or ():
+            is_the_same_model = its_model in (None, model)  # The answer's tier says nothing of another model's.
+            self.on_request(key, its_tokens, model=its_model or model, service_tier=tier if is_the_same_model else None)
+
+        run.searches += searches_in(anthropic_usage) + sum(map(_is_an_openai_search, items(answer.get("content"))))
+        run.describe(web_searches=run.searches, inference_geo=text(anthropic_usage.get("inference_geo")))
 
     def _on_tools(self, key: str | None, update: object) -> None:
         run = self._run(key)
@@ -142,6 +162,12 @@ class DeepAgentsReader(RequestReader):
         if any(error.startswith("CancelledError") for error in errors):
             return self.on_end(thread, Outcome.CANCELLED)
         return self.on_end(thread, Outcome.FAILED if errors else Outcome.COMPLETED)
+
+
+def _is_an_openai_search(block: object) -> bool:
+    """The same tool also opens pages, which has no fee."""
+    call = fields(block)
+    return call.get("type") == "web_search_call" and dig(call, "action").get("type") == "search"
 
 
 def _named(value: Any) -> Fields:

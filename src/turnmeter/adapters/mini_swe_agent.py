@@ -81,7 +81,8 @@ class MiniSweAgentReader(RequestReader):
         account.identify(_id_of(response))
         account.describe(started_at=_time_of(response))
         tokens = account.read_tokens(normalize, response.get("usage"))
-        self.on_request(key, tokens, model=text(response.get("model")), cost=cost)
+        model, tier = text(response.get("model")), text(response.get("service_tier"))
+        self.on_request(key, tokens, model=model, cost=cost, service_tier=tier)
 
     def _on_exit(self, key: str | None, extra: Fields) -> InvocationUsage | None:
         account, status = self.on_work(key), extra.get("exit_status")

@@ -5,6 +5,7 @@ from turnmeter.kit import (
     Fields,
     convention,
     details,
+    dig,
     disjoint_tokens,
     fields,
     items,
@@ -83,6 +84,20 @@ def outside_the_top_level(iterations: object) -> list[tuple[str | None, TokenUsa
             if declined.output:
                 billed.append((text(entry.get("model")), declined))
     return billed
+
+
+def service_tier(usage: object) -> str | None:
+    """When fast mode reaches its rate limit, the same model goes on at the standard speed, and only `speed` tells."""
+    raw = fields(usage)
+    if raw.get("speed") == "fast":
+        return "fast"
+    return text(raw.get("service_tier")) or text(raw.get("speed"))
+
+
+def searches_in(usage: object) -> int:
+    """How many web searches the provider ran for a request."""
+    count = dig(fields(usage), "server_tool_use").get("web_search_requests")
+    return count if type(count) is int and 0 < count < 2**32 else 0
 
 
 ADAPTER = Adapter("anthropic", normalize)

@@ -4,6 +4,7 @@ import re
 
 from turnmeter import CacheUsage, TokenUsage
 from turnmeter.apis.anthropic import COUNTS as API_COUNTS
+from turnmeter.apis.anthropic import service_tier as service_tier
 from turnmeter.apis.anthropic import top_level
 from turnmeter.kit import Baseline, Fields, as_cost, disjoint_tokens, fields, knows, read_counts, readable, text
 
@@ -40,14 +41,6 @@ def _row(row: Fields) -> TokenUsage:
 def api_tokens(usage: object) -> TokenUsage | None:
     """A result's or an assistant message's `usage`, or `None` if it is unreadable."""
     return readable(_api, usage)
-
-
-def service_tier(usage: object) -> str | None:
-    """When fast mode reaches its rate limit, the same model goes on at the standard speed, and only `speed` tells."""
-    raw = fields(usage)
-    if raw.get("speed") == "fast":
-        return "fast"
-    return text(raw.get("service_tier")) or text(raw.get("speed"))
 
 
 def by_model(rows: object) -> tuple[dict[str, TokenUsage] | None, dict[str, float] | None]:
