@@ -13,10 +13,10 @@ from genai_prices.types import (
     StartDateConstraint,
     TimeOfDateConstraint,
 )
-from helpers import tokens
+from helpers import spend, stored, tokens
 from hypothesis import given
 from hypothesis import strategies as st
-from price_tables import list_model, per_million
+from price_tables import list_model, per_million, with_entry
 
 from turnmeter import InvocationUsage, SessionAccount
 from turnmeter.prices import CostEstimate, Prices
@@ -190,3 +190,22 @@ def test_groups_that_do_not_add_up_to_their_row_are_not_priced():
 def test_own_rates_hold_in_any_region():
     prices = Prices({"claude-haiku-4-5": {"input": 2, "output": 0}})
     assert prices.charge(record_of("claude-haiku-4-5", inference_geo="us")) == CostEstimate(low=2, high=2)
+
+
+def test_the_command_downloads_prices_only_when_it_is_asked_to(run, monkeypatch):
+    monkeypatch.setattr(genai_prices.UpdatePrices, "fetch", lambda _: with_entry(MADE_UP, per_million(input=7)))
+    records = stored(spend(1_000_000, MADE_UP))
+    advice = f"No price for {MADE_UP}: try today's list with --online, or give one with --rates."
+    assert advice in " ".join(run(records)[1].split())
+    status, out, err = run("--online", records)
+    assert (status, "$7.00" in out, "No price" in out, err) == (0, True, False, "")
+
+
+def test_the_command_goes_on_if_the_download_fails(run, monkeypatch):
+    def fail(_):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr(genai_prices.UpdatePrices, "fetch", fail)
+    status, out, err = run("--online", stored(spend(1_000_000, "claude-haiku-4-5")))
+    assert (status, "$1.00" in out) == (0, True)
+    assert "could not download prices, so the installed ones are used (ConnectionError: no route)" in err

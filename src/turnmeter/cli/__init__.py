@@ -16,7 +16,7 @@ from ..logs._reading import default_folders
 from ._input import Signals, Stopped, is_log
 from ._options import parse_options
 from ._output import Output
-from ._pricing import Pricing
+from ._pricing import Pricing, download_prices
 from ._run import Run
 from ._table import Table
 from ._text import complain
@@ -57,6 +57,8 @@ def _run(options: argparse.Namespace, signals: Signals) -> int:
     streams = [name for name in options.files if name not in logs]
     if options.logs:
         logs |= dict.fromkeys(str(folder) for folder in default_folders() if folder.exists())
+    if options.online:
+        download_prices()
     pricing = Pricing(options.rates, apart=options.estimate, model=options.model, default_model=options.default_model)
     view = (JsonLines if options.json else Csv if options.csv else Table)(pricing)
     is_live = len(streams) == 1 and not logs

@@ -49,6 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     form("--json", action="store_true", help="print JSON Lines, not a table")
     form("--csv", action="store_true", help="print CSV, not a table")
     add("--rates", type=Path, metavar="FILE", help="your own USD for a million tokens of each model, as JSON")
+    add("--online", action="store_true", help="download today's list prices first")
     add("--default-model", metavar="NAME", help="price tokens that name no model as this one")
     add("--estimate", action="store_true", help="add the cost at list prices, apart from the reported one")
     add("--model", metavar="NAME", help="with --estimate, price every record as this model")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._values.records import NO_MODEL, InvocationUsage, ModelUsage
 from .._values.tokens import NO_TOKENS, UsageError
+from ._text import complain
 
 if TYPE_CHECKING:
     from ..prices import CostEstimate, Prices
@@ -51,6 +52,16 @@ class Pricing:
         if self.apart:
             record = record.model_copy(update={"cost": None})
         return [Price(line.model, line.charge) for line in self._prices.lines(record)]
+
+
+def download_prices() -> None:
+    """Put today's list prices in force. If that fails, the installed ones stay."""
+    from ..prices._table import fetch_table  # Only now is the extra needed.
+
+    try:
+        fetch_table()
+    except Exception as error:  # Which errors there are is up to genai-prices and its HTTP client.
+        complain(f"could not download prices, so the installed ones are used ({type(error).__name__}: {error})")
 
 
 def shares(record: InvocationUsage) -> dict[str, InvocationUsage]:

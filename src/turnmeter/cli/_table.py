@@ -170,7 +170,8 @@ class Table(View):
             yield "Where the harness gave no exact cost, it is estimated from the tokens."
         if named := sorted(filter(None, total.unpriced)):
             more = f" and {len(named) - 3} more" if len(named) > 3 else ""
-            yield f"No price for {printable(', '.join(named[:3]))}{more}: give one with --rates."
+            models = printable(", ".join(named[:3]))
+            yield f"No price for {models}{more}: try today's list with --online, or give one with --rates."
         if "" in total.unpriced:
             yield "Some tokens name no model: price them with --default-model."
         if not self._pricing.is_installed and total.tally.tokens and total.tally.cost_caveat:
