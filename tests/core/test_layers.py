@@ -15,7 +15,7 @@ from turnmeter import Reader, SessionAccount, kit
 PACKAGE = Path(turnmeter.__file__).parent
 CORE = ["_values", "_accounting", "_streams", "__init__", "kit"]
 ON_THE_KIT = ["apis", "adapters"]
-EDGES = ["_extras", "logs", "otel", "prices", "budget", "ledger", "testing", "cli", "__main__"]
+EDGES = ["_extras", "logs", "otel", "prices", "budget", "ledger", "tap", "testing", "cli", "__main__"]
 LAYERS = [*CORE, "apis", "adapters", *EDGES]  # each imports only from those before it
 SHARED_READINGS = {
     ("adapters.claude", "apis.anthropic"),
@@ -41,6 +41,7 @@ PUBLIC = {
     "turnmeter.logs": "read settle state",
     "turnmeter.otel": "UsageRecorder span_attributes",
     "turnmeter.prices": "CostEstimate Line Prices estimate_cost",
+    "turnmeter.tap": "Stopped carry invocation",
     "turnmeter.testing": "check_adapter running_totals token_usages",
 }
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in sorted(PACKAGE.rglob("*.py"))}
@@ -74,8 +75,8 @@ def breaches(module, source):
         elif layer in ON_THE_KIT:
             is_public = inner in turnmeter.__all__ or inner.removeprefix("kit.") in kit.__all__
             is_allowed = is_public or target == room or (room, target) in SHARED_READINGS
-        elif layer == "logs" and target.startswith(("adapters", "apis")):
-            is_allowed = "._" not in inner  # a log shares its harness's reading of usage, and no more
+        elif layer in ("logs", "tap") and target.startswith(("adapters", "apis")):
+            is_allowed = "._" not in inner  # they share an adapter's reading of usage, and no more
         else:
             target_layer = target.partition(".")[0]
             is_allowed = LAYERS.index(target_layer) <= LAYERS.index(layer) and target_layer not in ("adapters", "apis")

@@ -11,7 +11,7 @@ from turnmeter import Adapter, UsageError, adapter_names, get_adapter, normalize
 
 BUILT_IN = sorted(
     [
-        *("anthropic", "bedrock", "gemini", "langchain", "openai", "pydantic-ai"),
+        *("anthropic", "bedrock", "gemini", "http", "langchain", "openai", "pydantic-ai"),
         *("acp", "claude", "codex", "copilot", "gemini-cli", "opencode", "pi", "qwen"),
         *("cline", "deepagents", "droid", "hermes", "kilo", "mini-swe-agent", "openhands"),
     ]

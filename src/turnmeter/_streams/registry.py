@@ -13,7 +13,7 @@ HARNESSES = (
     *("claude", "codex", "acp", "opencode", "copilot", "pi", "gemini-cli", "qwen"),
     *("openhands", "deepagents", "mini-swe-agent", "cline", "hermes", "droid", "kilo"),
 )
-_APIS = ("anthropic", "openai", "gemini", "bedrock", "langchain", "pydantic-ai")
+_APIS = ("anthropic", "openai", "gemini", "bedrock", "langchain", "pydantic-ai", "http")
 _BUILT_IN = (*HARNESSES, *_APIS)
 # A user's own adapter under one of the other names may be older than ours, and keeps its place.
 _RESERVED = ("claude", "codex", "acp", "anthropic", "openai", "gemini", "bedrock")

@@ -1,0 +1,96 @@
+"""What holds a block's requests back: the budgets and the ledger's runs of the block and of those around it."""
+
+import asyncio
+from contextlib import closing, suppress
+from typing import Protocol
+from weakref import WeakKeyDictionary
+
+from .._values.money import to_dollars
+from .._values.records import InvocationUsage
+from ..budget import Budget
+
+_MOST_BLIND = 3  # One request with no figure may be a timeout. So many in a row are spend that no budget can bound.
+_PATIENCE = 5  # How many seconds a request waits for the ledger's database. After that, the last answer stands.
+
+_open_records: WeakKeyDictionary[Budget, dict[str | None, InvocationUsage]] = WeakKeyDictionary()  # by their keys
+
+
+class Stopped(Exception):
+    """Raised by a block in which a limit held a request back."""
+
+
+class Run(Protocol):
+    """What the tap needs of a run of `Ledger.track`."""
+
+    @property
+    def is_over(self) -> bool: ...
+
+    def feed(self, message: object) -> InvocationUsage | None: ...
+
+
+class Limits:
+    def __init__(self, outer: "Limits | None", run: Run | None, budget: Budget | None) -> None:
+        self.budgets: list[Budget] = [*outer.budgets] if outer else []
+        self._runs: list[Run] = [*outer._runs] if outer else []
+        self._runs_on_a_loop: list[Run] = [*outer._runs_on_a_loop] if outer else []
+        if budget and budget not in self.budgets:
+            self.budgets.append(budget)
+            _open_records.setdefault(budget, {})
+        if run and run not in self._runs:
+            self._runs.append(run)
+            if _is_on_a_loop():
+                self._runs_on_a_loop.append(run)
+
+    async def refresh(self) -> None:
+        """A run of `async with` knows others' spend only as it last read it, which after a long tool call is old."""
+        for run in self._runs_on_a_loop:
+            with suppress(Exception):  # A run whose database is down says that it is over.
+                await asyncio.wait_for(run.flush(), _PATIENCE)  # type: ignore[attr-defined]
+
+    def refresh_from_a_thread(self) -> None:
+        """`refresh`, for a request that is not async. The loop's own thread must not wait for a database."""
+        if self._runs_on_a_loop and not _is_on_a_loop():
+            with closing(asyncio.new_event_loop()) as loop:  # `asyncio.run` would unset the thread's own loop.
+                loop.run_until_complete(self.refresh())
+
+    def reason_to_stop(self, blind_requests: int) -> str | None:
+        """Why no request may be sent, after so many in a row that ended with no figure."""
+        if any(run.is_over for run in self._runs):
+            return "the ledger's run is over its limit"
+        for budget in self.budgets:
+            if reason := _why_used_up(budget, blind_requests):
+                return reason
+        return None
+
+    def count_for_now(self, record: InvocationUsage) -> None:
+        """Show an open record to every block that shares one of the budgets."""
+        for budget in self.budgets:
+            _open_records[budget][record.key] = record
+
+    def count(self, record: InvocationUsage, *, may_have_spent: bool) -> None:
+        """Count a finished record. One with no figure would use a budget up, so it is left out if it spent nothing."""
+        for budget in self.budgets:
+            if may_have_spent:
+                budget.add(record)
+            _open_records[budget].pop(record.key, None)
+
+
+def _why_used_up(budget: Budget, blind_requests: int) -> str | None:
+    spent = budget.spent([*_open_records[budget].values()])
+    if budget._allowance:
+        spent += blind_requests * to_dollars(budget._allowance)
+    elif blind_requests >= _MOST_BLIND:
+        return f"{blind_requests} requests in a row reported no usage, and the budget has no allowance for those"
+    if spent == float("inf"):
+        return "some spend has no figure or no price, and the budget has no allowance for that"
+    if spent >= budget.limit:
+        return f"the budget of {budget.limit} is used up"
+    return None
+
+
+def _is_on_a_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

@@ -1,0 +1,223 @@
+"""Whose a request is.
+
+A scope is a block, or one call of a carried function. The tasks, threads and pool jobs that it starts are its heirs,
+and their requests are its own. But an heir may be a worker that serves other blocks too. These are the signs of one:
+
+| A request is made                                           | Its record is | And these are `partial` |
+|-------------------------------------------------------------|---------------|-------------------------|
+| with no scope                                               | none          | all open blocks         |
+| after its scope has ended, while other blocks are open      | `shared`      | those blocks            |
+| beside other blocks, by an heir that then outlives the scope | `shared`      | the blocks open by then |
+| by an heir, after an heir took from another block's queue   | `shared`      | that block              |
+"""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from functools import partial, wraps
+from typing import Any
+from weakref import ref
+
+from .._values.records import Caveat
+from ._invocation import Invocation, unended
+from ._safety import logger, outside_the_collector
+
+
+class Job:
+    """The life of a thread, or of one job in a pool of threads."""
+
+    is_running = True
+
+
+Runner = ref[asyncio.Task[Any]] | Job
+
+
+class Feeders:
+    """The blocks that have put something in one queue."""
+
+    def __init__(self) -> None:
+        self._lineages: dict[str, tuple[str, ...]] = {}  # by key. A queue must not keep a block's meter alive.
+
+    def add(self, call: Invocation) -> None:
+        if call.key not in self._lineages:
+            self.forget_the_ended()
+            self._lineages[call.key] = call.lineage
+
+    def forget(self, key: str) -> None:
+        self._lineages.pop(key, None)
+
+    def forget_the_ended(self) -> None:
+        for key in [*self._lineages]:
+            if key not in unended:
+                self.forget(key)
+
+    def unrelated_to(self, call: Invocation) -> list[str]:
+        """The keys of those that are neither inside `call` nor around it."""
+        lineages = self._lineages.copy()
+        return [key for key, lineage in lineages.items() if key not in call.lineage and call.key not in lineage]
+
+
+class Scope:
+    def __init__(self, call: Invocation) -> None:
+        self.call = call
+        self.is_live = True
+        self.queues_read: set[Feeders] = set()
+        self.queues_read_by_heirs: set[Feeders] = set()
+        self._opener = _runner()
+        self._previous = current.get()
+        self._busy_heirs: set[Runner] = set()  # those that made requests while other blocks were open
+
+    def enter(self) -> None:
+        current.set(self)
+
+    def leave(self) -> None:
+        self.is_live = False
+        inner = current.get()  # A generator may be closed in another context, or out of turn.
+        if inner is self:
+            current.set(self._previous)
+        elif inner and inner._previous is self:  # Two generators took turns, and each got the other's requests.
+            inner._previous = self._previous
+            outside_the_collector(partial(self.call.note, Caveat.APPROXIMATE))
+            outside_the_collector(partial(inner.call.note, Caveat.APPROXIMATE))
+        self._previous = None
+        if any(map(_is_running, [*self._busy_heirs])):
+            outside_the_collector(self._doubt)
+
+    def heir(self) -> Runner | None:
+        """The task or thread that is running now, unless it is the one that opened the scope."""
+        runner = _runner()
+        return None if runner == self._opener else runner
+
+    def may_serve_another(self) -> bool:
+        """Whether the request that is about to be sent may be another block's, which is then flagged."""
+        if not self.is_live:
+            return _flag(_strangers_to(self.call))
+        heir = self.heir()
+        if heir is None:
+            return False
+        if any(_strangers_to(self.call)):
+            self._busy_heirs.add(heir)
+        clients: list[str] = []
+        for feeders in [*self.queues_read_by_heirs]:
+            clients += feeders.unrelated_to(self.call)
+            feeders.forget_the_ended()
+        _flag(filter(None, map(unended.get, clients)))
+        return bool(clients)
+
+    def _doubt(self) -> None:
+        self.call.note(Caveat.SHARED)
+        _flag(_strangers_to(self.call))
+
+
+current: ContextVar[Scope | None] = ContextVar("turnmeter.scope", default=None)
+_job: ContextVar[Job | None] = ContextVar("turnmeter.job", default=None)
+
+
+def enclosing() -> Invocation | None:
+    scope = current.get()
+    return scope.call if scope and scope.is_live else None
+
+
+def attribute() -> tuple[Invocation | None, bool]:
+    """The invocation for which a request is about to be sent, and whether it may well be another's."""
+    scope = current.get()
+    if scope is None:
+        _flag(_strangers_to(None))
+        return None, False
+    return scope.call, scope.may_serve_another()
+
+
+@contextmanager
+def bound_to(scope: Scope | None) -> Iterator[None]:
+    previous = current.get()
+    current.set(scope)
+    try:
+        yield
+    finally:
+        if current.get() is scope:
+            current.set(previous)
+
+
+@contextmanager
+def as_an_heir_of(scope: Scope) -> Iterator[None]:
+    """For a thread's life, or a job's."""
+    job = Job()
+    token = _job.set(job)
+    try:
+        with bound_to(scope):
+            yield
+    finally:
+        job.is_running = False
+        _job.reset(token)
+
+
+def carried(function: Callable[..., Any]) -> Callable[..., Any]:
+    scope, call = current.get(), enclosing()
+
+    def in_the_scope() -> AbstractContextManager[None]:
+        return _working_for(call) if call else bound_to(scope)
+
+    async def awaited(coroutine: Awaitable[Any]) -> Any:
+        with in_the_scope():
+            return await coroutine
+
+    async def run_async(*args: Any, **kwargs: Any) -> Any:
+        return await awaited(function(*args, **kwargs))
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with in_the_scope():
+            result = function(*args, **kwargs)
+        return awaited(result) if inspect.iscoroutine(result) else result
+
+    return wraps(function)(run_async if inspect.iscoroutinefunction(function) else run)
+
+
+def leave_all_to_the_parent() -> None:
+    """A forked child must not write to its parent's records, nor wait for their locks."""
+    unended.clear()
+    current.set(None)
+
+
+@contextmanager
+def _working_for(call: Invocation) -> Iterator[None]:
+    scope = Scope(call)
+    scope.enter()
+    try:
+        yield
+    finally:
+        scope.leave()
+
+
+def _strangers_to(call: Invocation | None) -> Iterator[Invocation]:
+    """The open blocks other than `call` and those around it."""
+    lineage = call.lineage if call else ()
+    for other in [*unended.values()]:
+        if not other.unprompted and other.key not in lineage:
+            yield other
+
+
+def _flag(calls: Iterable[Invocation]) -> bool:
+    """Say that these records may lack a request, and return whether there are any."""
+    is_news = [call.note(Caveat.PARTIAL) for call in calls]
+    if any(is_news):
+        logger.warning("tap: a model request may be another block's: give it a block, or use turnmeter.tap.carry")
+    return bool(is_news)
+
+
+def _runner() -> Runner | None:
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:
+        task = None
+    return ref(task) if task else _job.get()
+
+
+def _is_running(runner: Runner) -> bool:
+    if isinstance(runner, Job):
+        return runner.is_running
+    task = runner()
+    if task is None or task.done():
+        return False
+    return not task.cancelling()
