@@ -1,7 +1,7 @@
 """Speed against the peers, as ratios measured side by side: `python tests/support/benchmark.py [WORD]`.
 
 Each pair is timed in alternation, and the fastest round of each side counts. It needs the `bench` extra, and
-exits 1 if a ratio is above its limit. A word picks the cases that have it in their name.
+exits 1 if a figure is above its limit. A word picks the cases that have it in their name.
 """
 
 import io
@@ -19,6 +19,7 @@ from pathlib import Path
 import anthropic
 import genai_prices
 import sqlalchemy
+import tap_benchmark
 from big_logs import SOURCES, write_logs
 from corpus import RECORDINGS
 from langchain_anthropic.chat_models import _create_usage_metadata
@@ -238,17 +239,26 @@ CASES = [
     ("import turnmeter", "pydantic and one model", 1.25, importing),
     ("meter after 50,000 invocations", "after 5,000", 1.25, scaling((1, 5000), (1, 50_000))),
     ("meter among 10,000 sessions", "among 1,000", 1.25, scaling((1000, 2), (10_000, 2))),
+    *tap_benchmark.RATIOS,
 ]
 
 
-def main():
+def table(cases, heading, compare):
+    """Print the cases that were asked for, and return whether one misses its limit."""
     missed = False
-    print(f"{'work':35}{'against':26}{'ours, us':>10}{'theirs, us':>12}{'ratio':>7}{'limit':>6}")
-    for work, against, limit, case in (case for case in CASES if " ".join(sys.argv[1:]) in case[0]):
+    print(f"{'work':35}{'against':26}{'ours, us':>10}{'theirs, us':>12}{heading:>10}{'limit':>6}")
+    for work, against, limit, case in (case for case in cases if " ".join(sys.argv[1:]) in case[0]):
         sides = case()
         ours, theirs = map(min, zip(*([side() for side in sides] for _ in range(ROUNDS)), strict=True))
-        missed |= ours / theirs > limit
-        print(f"{work:35}{against:26}{ours * 1e6:10.1f}{theirs * 1e6:12.1f}{ours / theirs:7.2f}{limit:6}")
+        figure = compare(ours, theirs)
+        missed |= figure > limit
+        print(f"{work:35}{against:26}{ours * 1e6:10.1f}{theirs * 1e6:12.1f}{figure:10.2f}{limit:6}")
+    return missed
+
+
+def main():
+    missed = table(CASES, "ratio", lambda ours, theirs: ours / theirs)
+    missed |= table(tap_benchmark.EXTRA_TIMES, "more, us", lambda ours, theirs: (ours - theirs) * 1e6)
     return int(missed)
 
 
