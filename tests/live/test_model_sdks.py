@@ -44,7 +44,16 @@ def test_the_custom_runtime_example(rig):
     client, account = openai.OpenAI(base_url=f"{rig.api.url}/v1", api_key="dummy"), SessionAccount("my-agent")
     rig.assert_exact(custom_runtime.invoke(client, account, "some-model", rig.prompt("tools")))
     failed = custom_runtime.invoke(client, account, "some-model", rig.prompt("fails"))
-    assert (failed.outcome, failed.tokens_caveat, failed.tokens.output) == ("failed", "partial", rig.billed()["output"])
+    rig.assert_exact(failed, "failed")  # The request that was refused billed nothing.
+
+
+def test_the_custom_runtime_example_ends_a_prompt_whose_tool_raises(rig, monkeypatch):
+    rig.process()
+    client, account = openai.OpenAI(base_url=f"{rig.api.url}/v1", api_key="dummy"), SessionAccount("my-agent")
+    monkeypatch.setattr(custom_runtime, "count_words", lambda text: 1 / 0)
+    failed = custom_runtime.invoke(client, account, "some-model", rig.prompt("tools"))
+    rig.assert_exact(failed, "failed")
+    rig.assert_exact(custom_runtime.invoke(client, account, "some-model", rig.prompt("plain")))
 
 
 def with_langchain(prompt):
