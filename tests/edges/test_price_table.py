@@ -1,7 +1,11 @@
 """Which entry of the table prices a name, at which tier and time, and when that is only a guess."""
 
+import json
 from datetime import date, time
 from decimal import Decimal
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from threading import Thread
 
 import genai_prices
 import pytest
@@ -89,6 +93,18 @@ def test_a_refreshed_table_is_in_force_at_once_also_for_a_name_that_was_missed()
     for rate in (10, 20):
         list_model(MADE_UP, per_million(input=rate))
         assert prices.charge(record) == CostEstimate(low=rate, high=rate)
+
+
+def test_a_service_gets_new_prices_from_the_tables_own_updater(tmp_path):
+    entry = {"id": MADE_UP, "match": {"equals": MADE_UP}, "prices": {"input_mtok": 7}}
+    seller = {"id": "openai", "name": "", "api_pattern": "x", "model_match": {"starts_with": "gpt"}, "models": [entry]}
+    (tmp_path / "prices.json").write_text(json.dumps([seller]))
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        Thread(target=server.handle_request, daemon=True).start()
+        assert charge(MADE_UP) is None
+        with genai_prices.UpdatePrices(url=f"http://127.0.0.1:{server.server_port}/prices.json") as updater:
+            updater.wait(timeout=30)
+            assert charge(MADE_UP) == (7, 7, None)
 
 
 def test_an_entry_that_matches_by_its_start_is_known_only_for_editions_of_its_model():
@@ -179,6 +195,14 @@ def test_tokens_of_two_tiers_are_an_approximate_range_where_the_model_has_both()
         CostEstimate(low=1, high=1),
     ]
     assert charge(MADE_UP, service_tier="mixed") == (1, 1, "approximate")
+
+
+@pytest.mark.parametrize(("tier", "caveat"), [("fast", None), ("priority", "approximate")])
+def test_only_fast_mode_is_known_to_leave_another_models_price_alone(tier, caveat):
+    list_model(MADE_UP, per_million(input=1), price_variants=[PriceVariant({"speed": tier}, per_million(input=3))])
+    rows = [{"model": model, "tokens": MILLION} for model in (MADE_UP, "claude-haiku-4-5")]
+    found = Prices().charge(InvocationUsage(harness="x", tokens=MILLION + MILLION, models=rows, service_tier=tier))
+    assert (found.low, found.caveat) == (4, caveat)
 
 
 def test_groups_that_do_not_add_up_to_their_row_are_not_priced():

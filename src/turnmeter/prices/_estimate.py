@@ -20,8 +20,8 @@ class _Sum:
     def __init__(self) -> None:
         self.low = self.high = 0  # in units
         self.is_known = True
-        self.tiers: set[str] = set()  # Its groups are of these tiers, beside the standard one.
-        self.known_tiers: set[str] = set()  # Its model has a price at these.
+        self.has_fast_price = False
+        self.lacks_fast_price = False
 
     def add(self, group: RequestGroup, tariffs: list[Tariff]) -> None:
         """Add a group that had one of these tariffs."""
@@ -48,18 +48,19 @@ def estimated_lines(
     caveat = record.tokens_caveat
     if fee is None:
         caveat = add_caveats(caveat, Caveat.PARTIAL)
-    # A subagent's model may not offer the invocation's tier, so one row that has a price at it is enough.
-    known_tiers = {tier for each in sums if each for tier in each.known_tiers}
-    lines = [_line(row, each, known_tiers, caveat) for row, each in zip(rows, sums, strict=True)]
+    # In fast mode, the models that have none go on at their standard price. So one row with a fast price is enough.
+    is_fast_known = any(each.has_fast_price for each in sums if each)
+    lines = [_line(row, each, caveat, is_fast_known=is_fast_known) for row, each in zip(rows, sums, strict=True)]
     if fee:
         return with_unsplit(lines, CostEstimate(low=fee, high=fee, caveat=caveat))
     return lines
 
 
-def _line(row: ModelUsage, price: _Sum | None, known_tiers: set[str], caveat: Caveat | None) -> Line:
+def _line(row: ModelUsage, price: _Sum | None, caveat: Caveat | None, *, is_fast_known: bool) -> Line:
     if price is None:
         return Line(model=row.model, tokens=row.tokens)
-    if not price.is_known or not price.tiers <= known_tiers:
+    lacks_its_tier = price.lacks_fast_price and not is_fast_known
+    if lacks_its_tier or not price.is_known:
         caveat = Caveat.APPROXIMATE
     charge = CostEstimate(low=to_dollars(price.low), high=to_dollars(price.high), caveat=caveat)
     return Line(model=row.model, tokens=row.tokens, charge=charge)
@@ -74,7 +75,7 @@ def _sum_of(row: ModelUsage, model: str, record: InvocationUsage, own: OwnRates)
     if tariff := own.tariff(model):
         for group in groups:
             price.add(group, [tariff])
-        price.known_tiers = _tiers_of(record)
+        price.has_fast_price = True
         return price
     listing = look_up(model)
     if listing is None:
@@ -84,7 +85,7 @@ def _sum_of(row: ModelUsage, model: str, record: InvocationUsage, own: OwnRates)
         if group.service_tier == MIXED_TIERS:
             _add_mixed(price, group, listing, record)
         else:
-            price.add(group, _tariffs_at(group.service_tier, price, listing, record))
+            price.add(group, _tariffs_at(group.service_tier or None, price, listing, record))
     return price
 
 
@@ -101,10 +102,14 @@ def _add_mixed(price: _Sum, group: RequestGroup, listing: Listing, record: Invoc
 def _tariffs_at(tier: str | None, price: _Sum, listing: Listing, record: InvocationUsage) -> list[Tariff]:
     """The model's tariffs at a tier. Whether it has a price there is noted in `price`."""
     tariffs = listing.tariffs(tier, record.started_at, record.duration)
-    if tier:
-        price.tiers.add(tier)
-        if all(tariff.knows_tier for tariff in tariffs):
-            price.known_tiers.add(tier)
+    if tier is None:
+        return tariffs
+    is_listed = all(tariff.knows_tier for tariff in tariffs)
+    if tier == "fast":
+        price.has_fast_price |= is_listed
+        price.lacks_fast_price |= not is_listed
+    elif not is_listed:
+        price.is_known = False
     return tariffs
 
 

@@ -41,6 +41,8 @@ class Listing:
     def tariffs(self, tier: str | None, started_at: datetime | None, duration: float | None) -> list[Tariff]:
         """Each tariff that held during an invocation or, if it has no start, at some hour of today."""
         constraints = [*self._constraints, *self._tier_constraints] if tier else self._constraints
+        if not constraints and (tier,) in self._tariffs:  # Most prices are the same at any time.
+            return [self._tariffs[tier,]]
         tariffs = {}
         for moment in self._moments(started_at, duration):
             period = tier, *(constraint.active(moment) for constraint in constraints)
@@ -55,7 +57,7 @@ class Listing:
             start = datetime.combine(datetime.now(UTC), time(), UTC)
             duration = _DAY.total_seconds() - 1
         moments = [start]
-        if not duration or not (self._constraints or self._tier_constraints):
+        if not duration:
             return moments
         with suppress(OverflowError):  # An end beyond the calendar is no time.
             end = start + timedelta(seconds=duration)
