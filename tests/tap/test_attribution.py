@@ -5,6 +5,7 @@ import contextvars
 import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 
 import pytest
@@ -202,5 +203,44 @@ def test_generators_that_take_turns_in_one_thread_are_approximate(order):
 
     calls = {}
     contextvars.Context().run(in_turns)
-    caveat = "approximate" if order == "abab" else None  # In the other order, they are nested blocks.
-    assert [call.record.tokens_caveat for call in calls.values()] == [caveat] * 2
+    assert [call.record.tokens_caveat for call in calls.values()] == ["approximate"] * 2
+
+
+def test_generators_inside_one_another_or_inside_a_context_manager_are_exact():
+    def subagent():
+        with tap.invocation():
+            yield ask(4)
+
+    def agent():
+        with tap.invocation():
+            yield from subagent()
+            yield ask(2)
+
+    @contextmanager
+    def metered():
+        with tap.invocation(Meter("http", on_usage=records.append)):
+            yield
+
+    records = []
+    with metered():
+        assert len([*agent()]) == 2
+        ask(1)
+    assert [*map(seen, records)] == [(4, None), (2, None), (1, None)]
+
+
+def test_an_async_generator_whose_tasks_run_others_is_exact():
+    async def subagent():
+        async with tap.invocation():
+            yield await ask_async(2)
+
+    async def drain(events):
+        return [event async for event in events]
+
+    async def agent():
+        async with tap.invocation(Meter("http", on_usage=records.append)):
+            await asyncio.gather(drain(subagent()), drain(subagent()))
+            yield await ask_async(1)
+
+    records = []
+    asyncio.run(drain(agent()))
+    assert [*map(seen, records)] == [(2, None), (2, None), (1, None)]

@@ -12,9 +12,10 @@ Responses are read as the caller reads them. They are never changed, and no text
 | `_invocation`, `_limits`      | A block's record, and what holds its requests back         |
 """
 
+import sys
 from collections.abc import Callable
 from functools import partial
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import ParamSpec, TypeVar
 
 from .._streams.meter import Meter
@@ -74,11 +75,17 @@ class Block:
         self._scope: _scopes.Scope | None = None
 
     def __enter__(self) -> Invocation:
+        return self._enter(sys._getframe(1))
+
+    async def __aenter__(self) -> Invocation:
+        return self._enter(sys._getframe(1))
+
+    def _enter(self, caller: FrameType) -> Invocation:
         if self._scope:
             raise RuntimeError("this block has been entered already: call tap.invocation() for each invocation")
         _hooks.install()
         call = self._begin(_scopes.enclosing())
-        self._scope = _scopes.Scope(call)
+        self._scope = _scopes.Scope(call, caller)
         self._scope.enter()
         return call
 
@@ -91,9 +98,6 @@ class Block:
         is_interrupted = error is not None and not isinstance(error, Exception)
         if call.stopped_by and not is_interrupted and not isinstance(error, Stopped):
             raise Stopped(call.stopped_by) from error
-
-    async def __aenter__(self) -> Invocation:
-        return self.__enter__()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self.__exit__(kind, error, traceback)

@@ -17,6 +17,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import partial, wraps
+from types import FrameType
 from typing import Any
 from weakref import ref
 
@@ -60,16 +61,20 @@ class Feeders:
 
 
 class Scope:
-    def __init__(self, call: Invocation) -> None:
+    def __init__(self, call: Invocation, caller: FrameType | None = None) -> None:
         self.call = call
         self.is_live = True
         self.queues_read: set[Feeders] = set()
         self.queues_read_by_heirs: set[Feeders] = set()
         self._opener = _runner()
+        self._generator = caller if caller and _is_a_generator(caller) else None
         self._previous = current.get()
         self._busy_heirs: set[Runner] = set()  # those that made requests while other blocks were open
 
     def enter(self) -> None:
+        outer = self._previous
+        if self._generator and outer and outer._is_between_yields():
+            _note_taking_turns(outer, self)
         current.set(self)
 
     def leave(self) -> None:
@@ -77,11 +82,11 @@ class Scope:
         inner = current.get()  # A generator may be closed in another context, or out of turn.
         if inner is self:
             current.set(self._previous)
-        elif inner and inner._previous is self:  # Two generators took turns, and each got the other's requests.
+        elif inner and inner._previous is self:
             inner._previous = self._previous
-            outside_the_collector(partial(self.call.note, Caveat.APPROXIMATE))
-            outside_the_collector(partial(inner.call.note, Caveat.APPROXIMATE))
+            _note_taking_turns(self, inner)
         self._previous = None
+        self._generator = None
         if any(map(_is_running, [*self._busy_heirs])):
             outside_the_collector(self._doubt)
 
@@ -105,6 +110,12 @@ class Scope:
             feeders.forget_the_ended()
         _flag(filter(None, map(unended.get, clients)))
         return bool(clients)
+
+    def _is_between_yields(self) -> bool:
+        """A generator that has no caller is suspended. If its own task or thread runs on, that is at a `yield`."""
+        if self._generator is None or self.heir():
+            return False
+        return self._generator.f_back is None
 
     def _doubt(self) -> None:
         self.call.note(Caveat.SHARED)
@@ -188,6 +199,19 @@ def _working_for(call: Invocation) -> Iterator[None]:
         yield
     finally:
         scope.leave()
+
+
+def _is_a_generator(frame: FrameType) -> bool:
+    """One that `contextlib` drives is a `with` block in disguise, and does not count."""
+    if frame.f_back and frame.f_back.f_globals.get("__name__") == "contextlib":
+        return False
+    return bool(frame.f_code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR))
+
+
+def _note_taking_turns(*scopes: Scope) -> None:
+    """Generators share their caller's context, so two that take turns each get some of the other's requests."""
+    for scope in scopes:
+        outside_the_collector(partial(scope.call.note, Caveat.APPROXIMATE))
 
 
 def _strangers_to(call: Invocation | None) -> Iterator[Invocation]:
