@@ -309,8 +309,10 @@ def test_dates_are_inclusive_and_drop_no_record_without_a_time():
         assert ([row["tokens"]["input"] for row in rows], "1 with no time kept" in err) == (inputs, True)
 
 
-def test_a_report_has_the_one_figure_to_bill(run):
-    rows, _ = report("--by", "session", "--default-model", "claude-haiku-4-5")
+def test_a_report_has_the_one_figure_to_bill(tmp_path):
+    rates = tmp_path / "rates.json"
+    rates.write_text('{"mine": {"input": 1, "output": 0}}')
+    rows, _ = report("--by", "session", "--rates", str(rates), "--default-model", "mine")
     assert [(row["session"], row["charge"]) for row in rows] == [
         ("a", {"low": 1.5, "high": 1.5, "caveat": "partial", "flagged": 1.0}),
         ("b", {"low": 2.0, "high": 2.0}),
