@@ -9,7 +9,7 @@ from .._values.money import to_dollars
 from .._values.records import InvocationUsage
 from ..budget import Budget
 
-_MOST_BLIND = 3  # One request with no figure may be a timeout. So many in a row are spend that no budget can bound.
+_MOST_BLIND = 3  # One request with no figure may be a timeout. So many in a row are spend that no limit can bound.
 _PATIENCE = 5  # How many seconds a request waits for the ledger's database. After that, the last answer stands.
 
 _open_records: WeakKeyDictionary[Budget, dict[str | None, InvocationUsage]] = WeakKeyDictionary()  # by their keys
@@ -24,6 +24,9 @@ class Run(Protocol):
 
     @property
     def is_over(self) -> bool: ...
+
+    @property
+    def remaining(self) -> float | None: ...
 
     def feed(self, message: object) -> InvocationUsage | None: ...
 
@@ -60,7 +63,15 @@ class Limits:
         for budget in self.budgets:
             if reason := _why_used_up(budget, blind_requests):
                 return reason
+        if blind_requests >= _MOST_BLIND and self._cannot_count_the_blind():
+            return f"{blind_requests} requests in a row reported no usage, and no budget's allowance counts for those"
         return None
+
+    def _cannot_count_the_blind(self) -> bool:
+        """Whether a limit would let requests with no figure go on for ever. A budget's allowance bounds a run too."""
+        if self.budgets:
+            return not all(budget._allowance for budget in self.budgets)
+        return any(run.remaining is not None for run in self._runs)
 
     def count_for_now(self, record: InvocationUsage) -> None:
         """Show an open record to every block that shares one of the budgets."""
@@ -77,10 +88,7 @@ class Limits:
 
 def _why_used_up(budget: Budget, blind_requests: int) -> str | None:
     spent = budget.spent([*_open_records[budget].values()])
-    if budget._allowance:
-        spent += blind_requests * to_dollars(budget._allowance)
-    elif blind_requests >= _MOST_BLIND:
-        return f"{blind_requests} requests in a row reported no usage, and the budget has no allowance for those"
+    spent += blind_requests * to_dollars(budget._allowance or 0)
     if spent == float("inf"):
         return "some spend has no figure or no price, and the budget has no allowance for that"
     if spent >= budget.limit:
