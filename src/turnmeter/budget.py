@@ -56,7 +56,8 @@ class Budget:
         self.limit = limit
         self._prices = None if dollars is None else prices
         self._allowance = None if allowance is None else to_units(allowance)
-        self._finished = _Spend(0)
+        self._counted = _Spend(0)
+        self._held: dict[str | None, _Spend] = {}  # the open blocks of the tap, by key. `_counted` includes them.
         self._by_key: dict[str, tuple[tuple[float, ...], _Spend]] = {}  # with the merit of the record that stands
         self._lock = threading.Lock()
 
@@ -65,17 +66,18 @@ class Budget:
         spend = self._spend(record, is_finished=True)
         with self._lock:
             if (replaced := self._replaces(record)) is not None:
-                self._finished = self._finished.plus(spend, less=replaced)
+                self._counted = self._counted.plus(spend, less=replaced)
+                self._held.pop(record.key, None)
                 if record.key:
                     self._by_key[record.key] = merit(record), spend
 
     def spent(self, pending: Iterable[InvocationUsage] = ()) -> float:
-        """What the finished records and these pending ones have used. It is infinite if that cannot be bounded."""
+        """What the finished records, the tap's open blocks and these pending ones have used. It may be infinite."""
         if isinstance(pending, InvocationUsage) or not isinstance(pending, Iterable):
             raise TypeError(f"pending must be a list of records, not {type(pending).__name__}: pass meter.pending()")
         spends = [(record, self._spend(record, is_finished=False)) for record in pending]
         with self._lock:
-            total = self._finished
+            total = self._counted
             for record, spend in spends:
                 if (replaced := self._replaces(record)) is not None:
                     total = total.plus(spend, less=replaced)
@@ -85,8 +87,17 @@ class Budget:
         """Whether to stop: give it `meter.pending()` after each message."""
         return self.spent(pending) >= self.limit
 
+    def _hold(self, record: InvocationUsage) -> None:
+        """Count an open record until a later one with its key is held or added, so that it is priced only once."""
+        spend = self._spend(record, is_finished=False)
+        with self._lock:
+            self._counted = self._counted.plus(spend, less=self._held.get(record.key, _Spend(0)))
+            self._held[record.key] = spend
+
     def _replaces(self, record: InvocationUsage) -> _Spend | None:
         """What was counted under the record's key, or `None` if that stands."""
+        if record.key in self._held:
+            return self._held[record.key]
         if record.key not in self._by_key:
             return _Spend(0)
         standing, spend = self._by_key[record.key]

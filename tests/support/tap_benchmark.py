@@ -1,7 +1,6 @@
 """The tap's cases of the benchmark: the vendors' SDKs over a transport that answers from memory, in CPU time."""
 
 import json
-import math
 import time
 import timeit
 from functools import partial
@@ -98,7 +97,7 @@ EXTRA_TIMES = [  # Their limits are in microseconds.
     (
         "tap: a call under a budget",
         "the SDK alone",
-        math.inf,
+        500,
         lambda: on_a_plain_call(requests=10, budget=Budget(dollars=1e6)),
     ),
     ("tap: send, outside a block", "no hook", 5, partial(outside_a_block, "httpx2", "Client.send")),

@@ -8,7 +8,7 @@ import httpx2
 import pytest
 from exchanges import ask, ask_async, completion, post, seen
 
-from turnmeter import tap
+from turnmeter import Meter, tap
 from turnmeter.budget import Budget
 
 
@@ -56,6 +56,16 @@ def test_open_blocks_that_share_a_budget_count_against_each_other():
         ask(9)
         assert seen(contextvars.Context().run(other)) == (0, None)
     assert budget.spent() == 10
+
+
+def test_an_open_block_counts_once_however_its_budget_is_shown_it():
+    budget = Budget(tokens=99)
+    meter = Meter("http", on_usage=budget.add)
+    with tap.invocation(meter, budget=budget):
+        ask(9)
+        assert budget.spent() == budget.spent(meter.pending()) == 10
+        ask(9)
+    assert budget.spent() == 20
 
 
 @pytest.mark.parametrize("budget", [Budget(tokens=5), Budget(dollars=1), Budget(dollars=1, allowance=1)])

@@ -147,4 +147,5 @@ class Invocation:
         with ExitStack() as deliveries:  # They are made in reverse, and each even if another raises.
             for meter in self._callers_meters:
                 deliveries.callback(meter.feed, message)
-            deliveries.callback(self.limits.count, self.record, may_have_spent=self._billable_requests > 0)
+            if self._billable_requests:  # A record with no figure would use a budget up, though it spent nothing.
+                deliveries.callback(self.limits.count, self.record)

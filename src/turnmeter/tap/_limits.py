@@ -3,7 +3,6 @@
 import asyncio
 from contextlib import closing, suppress
 from typing import Protocol
-from weakref import WeakKeyDictionary
 
 from .._values.money import to_dollars
 from .._values.records import InvocationUsage
@@ -11,8 +10,6 @@ from ..budget import Budget
 
 _MOST_BLIND = 3  # One request with no figure may be a timeout. So many in a row are spend that no limit can bound.
 _PATIENCE = 5  # How many seconds a request waits for the ledger's database. After that, the last answer stands.
-
-_open_records: WeakKeyDictionary[Budget, dict[str | None, InvocationUsage]] = WeakKeyDictionary()  # by their keys
 
 
 class Stopped(Exception):
@@ -38,7 +35,6 @@ class Limits:
         self._runs_on_a_loop: list[Run] = [*outer._runs_on_a_loop] if outer else []
         if budget and budget not in self.budgets:
             self.budgets.append(budget)
-            _open_records.setdefault(budget, {})
         if run and run not in self._runs:
             self._runs.append(run)
             if _is_on_a_loop():
@@ -76,18 +72,15 @@ class Limits:
     def count_for_now(self, record: InvocationUsage) -> None:
         """Show an open record to every block that shares one of the budgets."""
         for budget in self.budgets:
-            _open_records[budget][record.key] = record
+            budget._hold(record)
 
-    def count(self, record: InvocationUsage, *, may_have_spent: bool) -> None:
-        """Count a finished record. One with no figure would use a budget up, so it is left out if it spent nothing."""
+    def count(self, record: InvocationUsage) -> None:
         for budget in self.budgets:
-            if may_have_spent:
-                budget.add(record)
-            _open_records[budget].pop(record.key, None)
+            budget.add(record)
 
 
 def _why_used_up(budget: Budget, blind_requests: int) -> str | None:
-    spent = budget.spent([*_open_records[budget].values()])
+    spent = budget.spent()
     spent += blind_requests * to_dollars(budget._allowance or 0)
     if spent == float("inf"):
         return "some spend has no figure or no price, and the budget has no allowance for that"
