@@ -51,26 +51,31 @@ class Book(Generic[V]):
         self.requests: Requests[V] | None = None
         self.caveat: Caveat | None = None
         self.has_total = False  # a running total has come in this invocation
+        self.revision = 0  # it rises whenever the figure may have changed
 
     def count(self, parts: Mapping[str, V]) -> None:
         if self.counted:
             parts = sum_by_model([*self.counted.items(), *parts.items()], self._add_up)
         self.counted = dict(parts)
+        self.revision += 1
 
     def count_for_now(self, key: Hashable, model: str, value: V | None) -> None:
         if self.requests is None:
             self.requests = Requests(self._add_up)
         self.requests.put(key, model, value)
+        self.revision += 1
 
     def take_total(self, *, in_invocation: bool) -> None:
         """A running total has come, and it holds the requests so far."""
         self.requests = None
         self.has_total |= in_invocation
+        self.revision += 1
 
     def note(self, caveat: Caveat | None) -> None:
         """A caveat that voids the figure overrules a bound, and two different bounds make it `approximate`."""
-        if caveat is None:
+        if caveat is None or caveat is self.caveat:
             return
+        self.revision += 1
         if caveat in _VOIDING or self.caveat in _VOIDING:
             self.caveat = next(voiding for voiding in _VOIDING if voiding in (caveat, self.caveat))
         else:

@@ -85,6 +85,12 @@ class RunningTotals:
         for figure in figures:
             self.trust[figure] = max(self.trust[figure], trust)
 
+    def hand_over_doubt(self) -> Caveat | None:
+        """Return the caveat that a step of tokens would have, for a caller that judges the step itself."""
+        caveat = _CAVEAT_OF_A_STEP.get(self.trust["tokens"])
+        self.trust = dict.fromkeys(FIGURES, Trust.SURE)
+        return caveat
+
     def unsure(self) -> list[Figure]:
         return [figure for figure, trust in self.trust.items() if trust > Trust.SURE]
 

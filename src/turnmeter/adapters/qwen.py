@@ -153,6 +153,10 @@ class Session(SessionAccount):
         before, self._excess = self._excess, _excess(usage) if total else 0
         if self._excess != before and not is_all_shown:
             self.note(Caveat.APPROXIMATE, "tokens")
+        if self.first_step:  # only the ledger will know whether all was shown
+            self.first_step.hides_other_models = True
+            if self._excess:
+                self.first_step.caveat = Caveat.APPROXIMATE
 
 
 class QwenReader(Reader[Session]):
@@ -205,6 +209,7 @@ class QwenReader(Reader[Session]):
         if earlier and earlier.is_open and not earlier.prompt.has_messages:
             earlier.end()
         session.start(resumed=False)
+        session.source_id = self._last_started
 
 
 def _has_no_total(result: Fields) -> bool:

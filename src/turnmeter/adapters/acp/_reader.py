@@ -208,7 +208,7 @@ class AcpReader(Reader[Session]):
         elif method in self.connection.profile.clear_methods:
             self.start(session_id, resumed=False)
         elif new_id := text(result.get("sessionId")):
-            self.start(new_id, resumed=method == "session/fork")
+            self.start(new_id, resumed=method == "session/fork").source_id = session_id
         return None
 
     def _on_unasked(

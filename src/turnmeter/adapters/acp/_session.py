@@ -42,9 +42,14 @@ class Session(SessionAccount):
     def start(self, *, resumed: bool | None, saved: Baseline | None = None) -> None:
         self._phase = Phase.NEW if resumed is False else Phase.REOPENED
         self._saved_baseline = saved
-        if resumed is None and saved:
-            resumed = True
-        super().start(resumed=resumed, saved=saved if self._profile.totals_survive_reload else None)
+        super().start(resumed=resumed, saved=saved)
+        if self._profile.totals_survive_reload or saved is None:
+            return
+        if resumed is None and self.first_step:  # a ledger's run may have joined a warm process, with no reload
+            self.first_step.restarts = self._profile.totals_restart_with_process
+            self.first_step.may_restart = True
+        else:
+            super().start(resumed=resumed is not False)
 
     def on_profile(self) -> None:
         """`Meter.start` may have come before it was known whether a saved baseline holds."""

@@ -48,9 +48,11 @@ class ClaudeReader(Reader[Session]):
     def new_account(self, session_id: str | None) -> Session:
         sources = [] if session_id in self.saved_ids else self.fork_sources
         previous = self.accounts.get(self.current)
-        if previous and previous.version.clear_keeps_totals:  # 2.1.178 shows a `/clear` only by the new id
-            sources = [previous.baseline, *sources]
-        return Session(self.harness, session_id, sources)
+        if previous is None or not previous.version.clear_keeps_totals:
+            return Session(self.harness, session_id, sources)
+        session = Session(self.harness, session_id, [previous.baseline, *sources])
+        session.source_id = previous.session_id  # 2.1.178 shows a `/clear` only by the new id
+        return session
 
     @override
     def implied_session(self) -> str | None:

@@ -66,9 +66,12 @@ class Exec:
             return _on_failure(thread, fields(event.get("error")))
         total = thread.read_tokens(normalize, event.get("usage"))
         thread.note_answer()  # where the provider sends no usage, Codex prints zeros or the old total
-        if total and total.reasoning is None and thread.last_token_total:
+        if total and total.reasoning is None:
             # Up to 0.77.0 the total starts at zero in each process, and up to 0.104.0 the stream looks the same.
-            thread.doubt("tokens")
+            if thread.first_step:
+                thread.first_step.may_restart = True
+            elif thread.last_token_total:
+                thread.doubt("tokens")
         thread.observe_tokens(total)
         record = thread.end(Outcome.COMPLETED)
         if may_be_anothers:
