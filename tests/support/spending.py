@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import time
 from contextlib import suppress
 from uuid import uuid4
 
@@ -66,6 +67,14 @@ def is_admitted(ledger, reserve):
     with suppress(LimitReached), ledger.track("claude", tenant="acme", reserve=reserve):
         return True
     return False
+
+
+def eventually(is_true):
+    """Wait for what another thread is to do. The limit only ends a wait that would never end."""
+    give_up = time.monotonic() + 30
+    while not is_true():
+        assert time.monotonic() < give_up
+        time.sleep(0.01)
 
 
 def die_after(url, messages, harness="claude", **options):

@@ -115,7 +115,7 @@ def is_unpriced(lines: Collection[Line]) -> bool:
 def add_lines(lines: Iterable[Line]) -> list[Line]:
     """One line for each model, in the order of their names. A model that spent nothing at all has none."""
     by_model: dict[str, list[Line]] = {}
-    for line in filter(_shows_spend, lines):
+    for line in filter(shows_spend, lines):
         parts = by_model.setdefault(line.model, [])
         parts.append(line)
         if len(parts) == 1000:  # so that a long history takes little memory
@@ -123,7 +123,7 @@ def add_lines(lines: Iterable[Line]) -> list[Line]:
     return [_as_one(by_model[model]) for model in sorted(by_model)]
 
 
-def _shows_spend(line: Line) -> bool:
+def shows_spend(line: Line) -> bool:
     is_free = line.charge is not None and not line.charge.high and not line.charge.caveat
     return not is_free or bool(line.tokens and line.tokens.total)
 

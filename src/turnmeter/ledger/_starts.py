@@ -1,0 +1,169 @@
+"""Which mark a first step starts from. It is the first of these that there is, whatever order the marks came in:
+
+| Start                                                       | Caveat                                              |
+|-------------------------------------------------------------|-----------------------------------------------------|
+| 1. this very total, if the harness may have sent it again   | none                                                |
+| 2. any mark, or zero, from which the witness proves it      | none                                                |
+| 3. zero, where each process starts there                    | `shared`, if the process may have served a prompt   |
+| 4. the session's highest mark below it, or what a log says  | none, with no witness or where the log says so      |
+| 5. the highest that its source had when the run began       | none, where the log says so                         |
+| 6. zero, if a run saw the session begin                     | none                                                |
+
+From 4 on, "none" also needs that nothing speaks against the start: a complete witness that is smaller than the step, or
+a mark whose total may have risen unseen. Otherwise the step is `shared` if it is sure to hold all of its own prompt,
+and `approximate` if it is not. A step that is smaller than its witness has no start at all.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from .._accounting.place import FirstStep
+from .._accounting.steps import Baseline, token_steps
+from .._accounting.witness import ByModel, matches_a_row, proves
+from .._values.records import Caveat
+from .._values.sums import add_caveats
+from .._values.tokens import TokenUsage, covers, four_counts, sum_tokens
+from ._parts import Part, size_of
+
+ZERO = Baseline(tokens={}, cost=0.0, cost_by_model={})
+
+
+class Start(NamedTuple):
+    mark: Baseline
+    steps: ByModel
+    """The growth of the tokens from there, by model."""
+    caveat: Caveat | None = None
+    is_proven: bool = False
+    is_a_restart: bool = False
+
+    @property
+    def tokens(self) -> TokenUsage:
+        return sum_tokens(self.steps.values())
+
+
+def start_of(part: Part, step: FirstStep, neighbours: Sequence[Part]) -> Start | None:
+    """The start of a part's step, by the table above. The `neighbours` are the parts that may bear on it."""
+    others = [other for other in neighbours if not other.is_same(part)]
+    of_session = [other for other in others if other.session == part.session]
+    earlier = [other for other in others if _is_before(other, part)]
+    of_source = [other for other in earlier if other.session == part.source]
+    own = _starts(step, (other.mark for other in earlier if other.session == part.session))
+    inherited = _starts(step, (other.mark for other in of_source))
+    promised = _starts(step, [part.promised])
+    zero = Start(ZERO, step.tokens or {})
+
+    for start in (*own, *inherited):
+        if step.may_repeat and not start.tokens.total:
+            return start._replace(is_proven=True)
+
+    candidates = [*own, *promised, zero, *_starts(step, step.fallbacks), *inherited]
+    if not own:  # a fork need not name its source
+        candidates += _starts(step, (other.mark for other in earlier))
+    for start in candidates:
+        if _is_proven(step, start):
+            return start._replace(is_proven=True)
+
+    if step.restarts and not _is_too_large(step, zero):
+        may_be_warm = any(size_of(start.mark) for start in own) or any(not other.mark for other in of_session)
+        return zero._replace(caveat=Caveat.SHARED if may_be_warm else step.caveat, is_a_restart=True)
+
+    # A source may go on after it is forked, so only the marks that it had by then are likely.
+    likely = own or _starts(step, (other.mark for other in of_source if other.began <= part.began))
+    if promised or likely:
+        highest = max([*promised, *likely], key=lambda start: size_of(start.mark))
+        return _unproven(step, highest, is_promised=highest in promised, is_own=bool(own))
+
+    if _was_seen_to_begin([part, *of_session]):
+        caveat = doubt_of(step) if _is_too_large(step, zero) else None
+        return zero._replace(caveat=add_caveats(caveat, step.caveat))
+    return None
+
+
+def doubt_of(step: FirstStep) -> Caveat:
+    """The caveat of a step that may hold other invocations' spend. An incomplete witness cannot bound it."""
+    if step.saw_all or step.witness is None:
+        return Caveat.SHARED
+    return Caveat.APPROXIMATE
+
+
+def _unproven(step: FirstStep, start: Start, *, is_promised: bool, is_own: bool) -> Start | None:
+    """Rows 4 and 5 of the table."""
+    if step.witness and not covers(start.tokens, step.witness):
+        return None
+    figure = "cost" if step.tokens is None else "tokens"
+    is_vouched_for = is_promised or (is_own and step.witness is None)
+    is_spoken_against = _is_too_large(step, start) or figure in start.mark.behind
+    caveat: Caveat | None
+    if step.may_restart or figure in start.mark.doubted:
+        caveat = Caveat.APPROXIMATE
+    elif is_vouched_for and not is_spoken_against:
+        caveat = None
+    elif any((is_vouched_for, is_own, step.saw_all)):
+        caveat = doubt_of(step)
+    else:  # it may have been forked at an earlier mark of its source
+        caveat = Caveat.APPROXIMATE
+    return start._replace(caveat=add_caveats(caveat, step.caveat))
+
+
+def _was_seen_to_begin(parts: Sequence[Part]) -> bool:
+    if any(part.has_past for part in parts):
+        return False
+    return any(not part.is_resumed for part in parts)
+
+
+def _is_before(other: Part, part: Part) -> bool:
+    """Of two that end at one mark, the one that spent something reached it, or else the one that came first."""
+    if other.mark is None:
+        return False
+    if part.mark is None or other.size < part.size:
+        return True
+    return (_spent_nothing(other), other.began) < (_spent_nothing(part), part.began)
+
+
+def _spent_nothing(part: Part) -> bool:
+    if part.step and part.step.witness:
+        return not part.step.witness.total
+    if part.told is None:
+        return False
+    return part.told.tokens is None or not part.told.tokens.total
+
+
+def _starts(step: FirstStep, marks: Iterable[Baseline | None]) -> list[Start]:
+    """The starts at those of the marks that the step's total has passed."""
+    starts = (_start_at(step, mark) for mark in marks if mark)
+    return [start for start in starts if start]
+
+
+def _start_at(step: FirstStep, mark: Baseline) -> Start | None:
+    if step.tokens is None:
+        if mark.cost is None or step.cost is None or mark.cost > step.cost:
+            return None
+        return Start(mark, {})
+    steps = token_steps(mark.tokens, step.tokens)
+    if steps is None:
+        return None
+    start = Start(mark, steps)
+    is_its_own_end = step.witness is None and not start.tokens.total  # as a log or an older ledger had it
+    return None if is_its_own_end else start
+
+
+def _is_proven(step: FirstStep, start: Start) -> bool:
+    """By the witness, or by the input of all the requests shown, which takes in those of subagents."""
+    if step.witness is None:
+        return False
+    if proves(step.witness, start.mark.tokens, start.steps):
+        return True
+    if not step.shown or not covers(start.tokens, step.witness):
+        return False
+    return _inputs(start.tokens) == _inputs(sum_tokens(step.shown.values()))
+
+
+def _inputs(tokens: TokenUsage) -> tuple[int, int, int]:
+    input, read, write, _ = four_counts(tokens)
+    return input, read, write
+
+
+def _is_too_large(step: FirstStep, start: Start) -> bool:
+    if step.witness is None or not step.saw_all:
+        return False
+    return not matches_a_row(step.witness, start.steps)
