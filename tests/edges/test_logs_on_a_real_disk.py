@@ -36,7 +36,8 @@ def scatter(source, target, draw):
     for root in roots:
         root.mkdir()
     for file in sorted(path for path in source.rglob("*") if path.is_file()):
-        first, *others = draw.sample(roots, draw.randint(1, 3))
+        is_of_the_whole_home = file.parent == source and file.name != "opencode.db"
+        first, *others = draw.sample(roots, 3 if is_of_the_whole_home else draw.randint(1, 3))
         for root in (first, *others):
             place = root / file.relative_to(source)
             place.parent.mkdir(parents=True, exist_ok=True)
@@ -46,7 +47,7 @@ def scatter(source, target, draw):
                 place.symlink_to(file)
             elif way == "gzip":
                 place.with_name(f"{place.name}.gz").write_bytes(gzip.compress(data))
-            elif way == "stale" and root != first:
+            elif way == "stale" and root != first and not is_of_the_whole_home:
                 lines = data.splitlines(keepends=True)
                 place.write_bytes(b"".join(lines[: draw.randint(1, len(lines))]))
             else:

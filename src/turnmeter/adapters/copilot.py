@@ -49,7 +49,7 @@ _HARMLESS = (
     *("lastCallInputTokens", "lastCallOutputTokens"),  # which repeat them
 )
 _usage_fields = convention(*_SNAKE, *_CAMEL, strict=True)
-_OLDEST_EXACT = (1, 0, 60)
+OLDEST_EXACT = (1, 0, 60)
 _EVENTS = frozenset(
     {
         "session.start",
@@ -134,7 +134,7 @@ class CopilotReader(RequestReader):
         if kind not in _EVENTS or (event_id and self.is_repeat(event_id)):
             return None
         if kind == "session.start":
-            self._is_too_old = is_older(dig(event, "data").get("copilotVersion"), _OLDEST_EXACT)
+            self._is_too_old = is_older(dig(event, "data").get("copilotVersion"), OLDEST_EXACT)
             return None
         self._event_id = event_id
         self._session = self._sessions.get(session_id) or _Session()

@@ -20,7 +20,7 @@ from turnmeter.kit import Fields, RequestReader, as_time, convention, fields, in
 __all__: list[str] = []
 
 _usage_fields = convention()
-_TOOLS_WITH_A_PROMPT = ("google_web_search", "web_fetch")
+TOOLS_WITH_A_PROMPT = ("google_web_search", "web_fetch")
 
 
 @knows("input_tokens", "output_tokens", "total_tokens")
@@ -78,7 +78,7 @@ class GeminiCliReader(RequestReader):
         if not self.is_open(self._session):  # the signs that came earlier were missed
             self.on_work(self._session).note(Caveat.APPROXIMATE, "tokens")
         if kind == "tool_use":
-            self._has_searched |= message.get("tool_name") in _TOOLS_WITH_A_PROMPT
+            self._has_searched |= message.get("tool_name") in TOOLS_WITH_A_PROMPT
             return None
         return self._on_result(self.account(self._session), message)
 

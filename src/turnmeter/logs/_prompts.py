@@ -1,11 +1,13 @@
 """What is the same for every log that has a session's prompts in order, each followed by its requests."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import TypeVar
 
 from turnmeter import Caveat, InvocationUsage, Outcome, SessionAccount
-from turnmeter.kit import Fields
+from turnmeter.kit import Fields, as_time
 
 from .._values.records import keep_better
 from ._files import lines, without_copies
@@ -36,18 +38,33 @@ class Prompts:
 
     def __init__(self, harness: str, session_id: str | None, project: str | None = None) -> None:
         self.all: list[Prompt] = []
+        self._asides: list[Prompt] = []
+        self._last_uncounted_copy: datetime | None = None
         self._harness = harness
         self._session_id = session_id
         self.project = project
 
     def start(self, at: datetime | None, *ids: str | None, unprompted: bool = False) -> Prompt:
         """The last of `ids` is the record's. Together they are its key, unless it is given the stream's."""
+        self.all.append(self._new(at, ids, unprompted=unprompted))
+        return self.all[-1]
+
+    def aside(self, at: datetime | None, *ids: str | None, unprompted: bool = True) -> Prompt:
+        """A record for spend outside the order of the prompts. It never becomes the latest."""
+        self._asides.append(self._new(at, ids, unprompted=unprompted))
+        return self._asides[-1]
+
+    def _new(self, at: datetime | None, ids: tuple[str | None, ...], *, unprompted: bool) -> Prompt:
         prompt = Prompt(self._harness, self._session_id, ids)
         prompt.begin(ids[-1], unprompted=unprompted)
         prompt.may_be_local = unprompted
         prompt.describe(started_at=at, project=self.project)
-        self.all.append(prompt)
         return prompt
+
+    def pass_over_copy(self, log: Log, time: object) -> None:
+        """A fork has copied a request, which counts in its source."""
+        if log.lacks_source:
+            self._last_uncounted_copy = as_time(time) or as_time(log.began)
 
     def latest(self, at: datetime | None = None) -> Prompt:
         """The prompt at work at that time. What comes before any prompt is `unprompted`."""
@@ -63,29 +80,60 @@ class Prompts:
             else:
                 yield entry
 
-    def records(self) -> Iterator[InvocationUsage]:
-        """A prompt that made no request, such as a local command, is no invocation."""
-        records = (prompt.record() for prompt in self.all)
-        return (record for record in records if record.tokens or record.tokens_caveat)
+    def records(self, *, parent_is_gone: bool = False) -> Iterator[InvocationUsage]:
+        """A prompt that made no request, such as a local command, is no invocation.
+
+        A subagent whose parent's log is gone is `shared`: a history may have the parent's record, which holds it.
+        """
+        for prompt in self.all + self._asides:
+            if parent_is_gone:
+                prompt.note(Caveat.SHARED)
+            record = prompt.record()
+            if record.tokens or record.tokens_caveat:
+                yield record
+        if self._last_uncounted_copy:
+            yield uncounted_history(self._harness, self._session_id, self._last_uncounted_copy, self.project)
+
+
+def uncounted_history(harness: str, fork: str | None, at: datetime | None, project: str | None) -> InvocationUsage:
+    """The record of requests that only a fork's copies tell of. It is dated as they are, and not as the fork is."""
+    history = Prompts(harness, fork, project).aside(at, fork, "history")
+    history.note(Caveat.PARTIAL)
+    return history.record()
 
 
 def by_session(found: list[L], roots: Sequence[str] = ()) -> list[list[L]]:
+    """Each session's files, where a fork knows whether its source is among them all."""
+    names = {name for log in found for name in (log.session, log.alias)}
     sessions: dict[str, list[L]] = {}
-    for log in sorted(found, key=lambda log: log.began):
+    for log in sorted(found, key=_rank):
+        if log.source and log.source not in names:
+            log = replace(log, lacks_source=True)
         sessions.setdefault(log.session, []).append(log)
     return [*map(without_copies, sessions.values())]
+
+
+def _rank(log: Log) -> tuple[str, bool]:
+    """Of two copies that are the same the first is read, so one that was taken without its side files comes last."""
+    return log.began, not any(map(os.path.exists, log.side_files()))
+
+
+def best_of(copies: Iterable[Iterable[InvocationUsage]]) -> Iterable[InvocationUsage]:
+    """One record for each key, from the records of the copies of a file, which may have gone on in different ways."""
+    best: dict[object, InvocationUsage] = {}
+    for records in copies:
+        for record in records:
+            keep_better(best, record.key or object(), record)
+    return best.values()
 
 
 def each_once(
     read_file: Callable[[L], Iterable[InvocationUsage]],
 ) -> Callable[[list[list[L]]], Iterator[InvocationUsage]]:
-    """A format's `read`, where a session's files are all copies of one, which may have gone on in different ways."""
+    """A format's `read`, where a session's files are all copies of one."""
 
     def read(sessions: list[list[L]]) -> Iterator[InvocationUsage]:
         for copies in sessions:
-            best: dict[object, InvocationUsage] = {}
-            for record in (record for log in copies for record in read_file(log)):
-                keep_better(best, record.key or object(), record)
-            yield from best.values()
+            yield from best_of(map(read_file, copies))
 
     return read

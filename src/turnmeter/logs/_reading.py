@@ -21,7 +21,7 @@ def existing(path: str | PathLike[str]) -> str:
 
 
 def default_folders() -> list[Path]:
-    return [format.home() for format in FORMATS]
+    return [folder for format in FORMATS for folder in (format.home(), *format.other_homes())]
 
 
 def read_all(roots: Sequence[str], since: date | None = None) -> Iterator[InvocationUsage]:

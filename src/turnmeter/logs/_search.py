@@ -11,6 +11,7 @@ from itertools import chain
 from typing import Any, TypeVar
 
 from turnmeter import Caveat, InvocationUsage, Outcome
+from turnmeter.kit import Fields
 
 from ._files import COMPRESSED, Unreadable, head, last_day
 from ._format import UUID, Log, LogFormat
@@ -114,13 +115,13 @@ class Search:
             logger.warning("%r is passed over: it is no harness's log", path)
 
     def _lose(self, path: str, cause: str) -> None:
-        logger.warning("%r cannot be read: %s", path, cause)
         format = _format_by_name(path, self._formats)
-        self.losses.append(lost(format.harness if format else "unknown", path))
+        self.losses.append(lost(format.harness if format else "unknown", path, cause))
 
 
-def lost(harness: str, path: str) -> InvocationUsage:
-    """The record of a log that cannot be read, which keeps every sum over it from being exact."""
+def lost(harness: str, path: str, cause: str) -> InvocationUsage:
+    """Warn of a log that cannot be read, and give the record that keeps every sum over it from being exact."""
+    logger.warning("%r cannot be read: %s", path, cause)
     name = os.path.basename(path).encode(errors="replace").decode()
     return InvocationUsage(
         harness=harness,
@@ -141,6 +142,8 @@ def identify(path: str, formats: Sequence[LogFormat[L]]) -> tuple[LogFormat[L] |
         named = None
     entries, is_json, is_empty = head(path), False, True
     for entry in entries:
+        if is_empty and entry and (found := _by_its_start(path, entry, formats)):
+            return found
         is_empty = False
         is_json |= entry is not None
         if entry and (owner := next((format for format in formats if format.owns(entry)), None)):
@@ -152,6 +155,13 @@ def identify(path: str, formats: Sequence[LogFormat[L]]) -> tuple[LogFormat[L] |
     if named:
         raise Unreadable(f"it has no line that is known from the logs of {named.harness}")
     return None, None
+
+
+def _by_its_start(path: str, first: Fields, formats: Sequence[LogFormat[L]]) -> tuple[LogFormat[L], L] | None:
+    for format in formats:
+        if format.identify_named and format.may_start_with(first) and (log := format.identify_named(path)):
+            return format, log
+    return None
 
 
 def _format_by_name(path: str, formats: Sequence[LogFormat[L]]) -> LogFormat[L] | None:

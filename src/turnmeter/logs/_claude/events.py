@@ -88,6 +88,7 @@ class MarkedCopy(Event):
     """History from another session."""
 
     inherits_totals: bool
+    response: Response | None  # if it is one, with its own time
 
 
 @dataclass(slots=True)

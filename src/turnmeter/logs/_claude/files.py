@@ -31,6 +31,10 @@ class ClaudeLog(Log):
         """A fork starts from its source's totals, and need not name it."""
         return self.session, os.path.dirname(self.path) if self.is_fork else None
 
+    def side_files(self) -> tuple[str, ...]:
+        """The file that names the call that launched a subagent."""
+        return (self.path.rpartition(".jsonl")[0] + ".meta.json",) if self.agent else ()
+
 
 def identify(path: str, head: Iterator[Fields]) -> ClaudeLog | None:
     name = os.path.basename(path).partition(".jsonl")[0]

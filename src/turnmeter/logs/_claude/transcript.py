@@ -97,7 +97,8 @@ class Transcript:
             self._forked_at = time if kind == "queue-operation" else ""
         is_anothers = line.get("requestSessionId") not in (None, line.get("sessionId"))
         if "forkedFrom" in line or is_anothers or (time and time < self._forked_at):
-            self._add(MarkedCopy(self._time, None, inherits_totals="forkedFrom" not in line))
+            response = _copied_response(line, time or self._time) if kind == "assistant" else None
+            self._add(MarkedCopy(self._time, None, "forkedFrom" not in line, response))
         elif kind == "assistant":
             self._time = time or self._time
             self._on_assistant(line)
@@ -219,6 +220,14 @@ class Transcript:
         """A refused request can be retried with no line between, so one status covers all the attempts."""
         self._add(Refusal(self._time, uuid, self._attempts))
         self._attempts = []
+
+
+def _copied_response(line: Fields, time: str) -> Response | None:
+    message = fields(line.get("message"))
+    tokens = api_tokens(message.get("usage"))
+    if tokens is None or not tokens.total_input:
+        return None
+    return Response(time, text(line.get("uuid")), text(message.get("id")), tokens=tokens)
 
 
 def _goes_on(response: Response, message: Fields) -> bool:

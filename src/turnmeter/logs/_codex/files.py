@@ -35,6 +35,9 @@ class CodexLog(Log):
     def needs(self) -> tuple[str | None, ...]:
         return self.session, self.forked_from, self.parent
 
+    def side_files(self) -> tuple[str, ...]:
+        return self.sources
+
 
 def identify(path: str, head: Iterator[Fields]) -> CodexLog:
     first = next(head)

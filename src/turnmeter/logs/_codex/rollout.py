@@ -52,7 +52,7 @@ class Rollout:
     """Iterates over the turns that are a file's own."""
 
     def __init__(self, log: CodexLog) -> None:
-        self._log = log
+        self.log = log
         self._turn: Turn | None = None
         self._previous: Turn | None = None
         self._ready: list[Turn] = []
@@ -61,6 +61,7 @@ class Rollout:
         self._is_reviewing = False
         self._total: TokenUsage | None = None  # as the last `token_count` had it
         self._seen_totals: set[tuple[int, ...]] = set()
+        self.last_copied_request: str | None = None  # its time, which is the fork's own
         self._has_base = False  # it goes on from another file, as after a revert
         self._has_copies = log.forked_from is not None
         self._record_explains_next_count = False
@@ -68,11 +69,11 @@ class Rollout:
         self._requests_open_with_a_blank = is_older(log.version, _FIRST_WITHOUT_OPENING_BLANKS)
 
     def __iter__(self) -> Iterator[Turn]:
-        for line in lines(self._log.path, is_noise):
+        for line in lines(self.log.path, is_noise):
             if isinstance(line, Caveat):
                 self._on_damage(line)
             else:
-                self._read(kind_of(line), fields(line.get("payload")), text(line.get("timestamp")) or self._log.began)
+                self._read(kind_of(line), fields(line.get("payload")), text(line.get("timestamp")) or self.log.began)
             if self._ready:
                 yield from self._ready
                 self._ready.clear()
@@ -112,17 +113,17 @@ class Rollout:
                 self._running(time).awaited_subagents.update(_spawned(payload))
             case "session_meta":
                 self._has_base |= bool(payload.get("history_base"))
-                self._has_copies |= payload.get("id") != self._log.session
+                self._has_copies |= payload.get("id") != self.log.session
 
     def _start(self, payload: Fields, time: str, *, is_marked: bool) -> None:
         if self._turn and self._turn.is_invocation:
             if self._previous:  # it was held back, since the first step of the turn after it may add to it
                 self._ready.append(self._previous)
             self._previous = self._turn
-        turn = self._turn = Turn(self._log, payload, time, is_marked=is_marked)
-        turn.is_review = self._is_reviewing and not self._log.is_subagent
+        turn = self._turn = Turn(self.log, payload, time, is_marked=is_marked)
+        turn.is_review = self._is_reviewing and not self.log.is_subagent
         # Ids sort by time, so a copied turn's is below that of the thread that it was copied to.
-        turn.is_copy = self._has_copies and _sorts_by_time(turn.id) and (turn.id or "") < self._log.session
+        turn.is_copy = self._has_copies and _sorts_by_time(turn.id) and (turn.id or "") < self.log.session
 
     def _is_in_a_turn(self) -> bool:
         """If so, a `user_message` steers that turn, or is a review's own prompt."""
@@ -131,11 +132,11 @@ class Rollout:
 
     def _running(self, time: str) -> Turn:
         if self._turn is None:  # its start is not in the file
-            self._turn = Turn(self._log, {}, time, is_marked=False)
+            self._turn = Turn(self.log, {}, time, is_marked=False)
         return self._turn
 
     def _on_damage(self, caveat: Caveat) -> None:
-        turn = self._running(self._log.began)
+        turn = self._running(self.log.began)
         turn.is_copy = False
         turn.note(caveat, "tokens")
         turn.note_answer()
@@ -147,7 +148,7 @@ class Rollout:
             turn.outcome = Outcome.FAILED if payload.get("error") else Outcome.COMPLETED
         turn.describe(duration=as_seconds(payload.get("duration_ms")))
         end_id = text(payload.get("turn_id"))
-        if turn.id and end_id and end_id != turn.id and not self._log.is_subagent:
+        if turn.id and end_id and end_id != turn.id and not self.log.is_subagent:
             turn.end_id, turn.is_review = end_id, True
         self._is_reviewing = False
 
@@ -185,6 +186,8 @@ class Rollout:
             self._seen_totals.add(four_counts(total))
             if turn:
                 turn.total_after = total
+        if is_new and turn and turn.is_copy:
+            self.last_copied_request = time
         if has_record or (turn and turn.is_copy):
             return
         is_running = turn is not None and not turn.has_ended
@@ -224,7 +227,7 @@ class Rollout:
         is_restart = last is not None and four_counts(last) == four_counts(total)  # up to 0.77.0, in each process
         if is_restart or step is None:
             turn.add(last, model=model, apart=True, service_tier=self._tier)
-            if not (is_restart or before or self._has_copies or self._log.is_subagent):
+            if not (is_restart or before or self._has_copies or self.log.is_subagent):
                 turn.note(Caveat.APPROXIMATE, "tokens")  # earlier requests are not in this file
         elif last and last.total and covers(step, last):
             turn.add(last, model=model, apart=True, service_tier=self._tier)
@@ -248,14 +251,14 @@ class Rollout:
     @cached_property
     def _totals_of_source(self) -> set[tuple[int, ...]]:
         """Where turns have no ids, only these tell a fork's copies, which get new timestamps."""
-        counts = (line for path in self._log.sources for line in lines(path, is_noise, quietly=True))
+        counts = (line for path in self.log.sources for line in lines(path, is_noise, quietly=True))
         totals = (dig(line, "payload", "info").get("total_token_usage") for line in counts)
         return {four_counts(tokens) for total in totals if total and (tokens := readable(normalize, total))}
 
     def _may_be_an_unmarked_copy(self, turn: Turn, time: str) -> bool:
-        if not self._has_copies or self._log.sources or self._log.is_subagent or _sorts_by_time(turn.id):
+        if not self._has_copies or self.log.sources or self.log.is_subagent or _sorts_by_time(turn.id):
             return False
-        at, began = as_time(time), as_time(self._log.began)
+        at, began = as_time(time), as_time(self.log.began)
         return at is None or began is None or at - began < _COPYING_TAKES
 
 

@@ -1,0 +1,124 @@
+"""Gives the messages of a session, and of its subagents, to their prompts."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator
+
+from turnmeter import Caveat, InvocationUsage, Outcome
+from turnmeter.adapters.gemini_cli import TOOLS_WITH_A_PROMPT, normalize
+from turnmeter.kit import as_time
+
+from .._prompts import Prompt, Prompts
+from .files import GeminiLog
+from .messages import Call, Kind, Message, keep_latest, messages_in
+
+_SUBAGENT_TOOLS = ("cli_help", "codebase_investigator", "generalist", "browser_agent", "invoke_agent")
+
+Messages = dict[str, Message]
+
+
+def read(sessions: list[list[GeminiLog]]) -> Iterator[InvocationUsage]:
+    for logs in sessions:
+        main: Messages = {}
+        subagents: list[tuple[GeminiLog, Messages]] = []
+        for log in logs:
+            messages = messages_in(log)
+            if log.subagent or _is_an_unmarked_subagent(log, messages, main):
+                subagents.append((log, messages))
+                continue
+            for message_id, message in messages.items():
+                keep_latest(main, message_id, message)
+        yield from _Session(logs).records(main, subagents)
+
+
+def _is_an_unmarked_subagent(log: GeminiLog, messages: Messages, main: Messages) -> bool:
+    """Whether a later file of a session starts while one of its prompts is at work, and is no copy of it."""
+    if not main.keys().isdisjoint(messages):
+        return False
+    has_begun = False
+    for message in main.values():
+        if message.kind is Kind.PROMPT:
+            has_begun = message.time <= log.began
+        elif has_begun and max([message.time, *(call.time for call in message.calls)]) > log.began:
+            return True
+    return False
+
+
+class _Session:
+    def __init__(self, logs: list[GeminiLog]) -> None:
+        self._logs = logs
+        self._prompts = Prompts("gemini-cli", logs[0].session, logs[0].project())
+        self._starts: list[tuple[str, Prompt]] = []
+        self._unnamed_subagents: Counter[Prompt] = Counter()  # how many each prompt started, less the files found
+        self._is_at_cancelled_tools = False
+
+    def records(self, main: Messages, subagents: list[tuple[GeminiLog, Messages]]) -> Iterator[InvocationUsage]:
+        for message_id, message in main.items():
+            self._on_main_agent(message_id, message)
+        of_subagents: Messages = {}
+        for log, messages in subagents:
+            if of_subagents.keys().isdisjoint(messages):  # otherwise it is a copy
+                self._unnamed_subagents[self._prompt_at(log.began)] -= 1
+            for message_id, message in messages.items():
+                keep_latest(of_subagents, message_id, message)
+        for message in of_subagents.values():
+            _count(self._prompt_at(message.time), message)
+        for prompt in +self._unnamed_subagents:
+            prompt.note(Caveat.PARTIAL, "tokens")
+        return self._prompts.records(parent_is_gone=all(log.subagent for log in self._logs))
+
+    def _prompt_at(self, time: str) -> Prompt:
+        earlier = bisect_right(self._starts, time, key=lambda start: start[0])
+        return self._starts[earlier - 1][1] if earlier else self._prompts.latest(as_time(time))
+
+    def _on_main_agent(self, message_id: str, message: Message) -> None:
+        at = as_time(message.time)
+        if message.kind is Kind.IMPORTED:
+            self._prompts.pass_over_copy(self._logs[0], message.time)
+            return
+        if message.kind is Kind.PROMPT:
+            self._starts.append((message.time, self._prompts.start(at, message_id)))
+        prompt = self._prompts.latest(at)
+        self._follow(prompt, message)
+        _count(prompt, message)
+        for call in message.calls:
+            self._on_call(prompt, call)
+
+    def _follow(self, prompt: Prompt, message: Message) -> None:
+        """Keep the prompt's outcome, and whether it waits for a request. Not every version logs a failed one."""
+        match message.kind:
+            case Kind.PROMPT:
+                prompt.is_waiting = True
+                self._is_at_cancelled_tools = False
+            case Kind.TOOL_RESULT:
+                prompt.is_waiting = not self._is_at_cancelled_tools
+            case Kind.ANSWER | Kind.CANCELLED_TOOLS:
+                # The results of tools are sent at once, unless the user has stopped them all.
+                self._is_at_cancelled_tools = bool(message.calls) and all(call.was_cancelled for call in message.calls)
+                prompt.is_waiting = bool(message.calls) and not self._is_at_cancelled_tools
+                if message.kind is Kind.ANSWER and prompt.outcome is Outcome.FAILED:  # a retry has succeeded
+                    prompt.outcome = Outcome.COMPLETED
+            case Kind.CANCEL:
+                prompt.outcome = Outcome.CANCELLED
+                prompt.is_waiting = not self._is_at_cancelled_tools
+            case Kind.API_ERROR:
+                prompt.outcome = Outcome.FAILED
+                prompt.is_waiting = True
+
+    def _on_call(self, prompt: Prompt, call: Call) -> None:
+        if call.subagent and not any(log.subagent == call.subagent for log in self._logs):
+            prompt.note(Caveat.PARTIAL, "tokens")
+        elif not call.subagent and call.tool in _SUBAGENT_TOOLS:
+            self._unnamed_subagents[prompt] += 1
+
+
+def _count(prompt: Prompt, message: Message) -> None:
+    asks_a_model = any(call.tool in TOOLS_WITH_A_PROMPT and not call.was_cancelled for call in message.calls)
+    if message.kind is Kind.SUMMARY or asks_a_model:
+        prompt.note(Caveat.PARTIAL, "tokens")
+    if message.kind is Kind.DAMAGE:
+        prompt.note(Caveat.APPROXIMATE, "tokens")
+    elif message.kind is Kind.ANSWER:
+        counts = message.tokens
+        usage = counts and {**counts, "prompt": counts.get("input"), "candidates": counts.get("output")}
+        prompt.add(prompt.read_tokens(normalize, usage), model=message.model, apart=True)

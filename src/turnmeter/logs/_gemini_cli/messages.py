@@ -1,0 +1,139 @@
+"""What the messages in Gemini CLI's files mean for spend.
+
+Each request is a message of the type `gemini`, with `tokens`. A message is written again when it changes.
+Compression and `/chat resume` write the history again under new ids, all at one moment and without `tokens`.
+"""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from enum import Enum, auto
+from typing import NamedTuple
+
+from turnmeter import Caveat
+from turnmeter.kit import Fields, as_time, dig, fields, items, text
+
+from .files import GeminiLog, entries, is_an_import
+
+_ONE_MOMENT = timedelta(milliseconds=5)
+_NO_PROMPT = ("<session_context>", "I ran the following shell command:")
+
+
+class Kind(Enum):
+    PROMPT = auto()
+    TOOL_RESULT = auto()
+    SUMMARY = auto()  # of a compression, whose request has no counts
+    ANSWER = auto()
+    CANCELLED_TOOLS = auto()  # which are written as an answer of their own after the notice of a cancel
+    CANCEL = auto()
+    API_ERROR = auto()
+    IMPORTED = auto()  # an answer that another session was billed for
+    DAMAGE = auto()
+
+
+class Call(NamedTuple):
+    tool: str | None
+    was_cancelled: bool
+    time: str
+    subagent: str | None  # its id, in the versions that give it
+
+
+class Message(NamedTuple):
+    kind: Kind
+    time: str
+    model: str | None = None
+    tokens: Fields | None = None
+    calls: tuple[Call, ...] = ()
+
+
+def messages_in(log: GeminiLog) -> dict[str, Message]:
+    """The last form of each message by its id, in the order in which they first came."""
+    messages: dict[str, Message] = {}
+    time, has_imported = log.began, False
+    for entry in entries(log.path):
+        if isinstance(entry, Caveat):
+            messages[f"{log.path} {len(messages)}"] = Message(Kind.DAMAGE, time)
+            continue
+        has_imported |= is_an_import(entry)
+        message_id = text(entry.get("id"))
+        time = text(entry.get("timestamp")) or time
+        message = _message(entry, time)
+        if message is None or message_id is None:
+            continue
+        if has_imported and time < log.began:
+            if message.tokens:
+                messages[message_id] = Message(Kind.IMPORTED, time)
+        else:
+            keep_latest(messages, message_id, message)
+    return _without_rewritten_history(messages)
+
+
+def keep_latest(messages: dict[str, Message], message_id: str, message: Message) -> None:
+    """A later form that has lost its tokens does not replace one that has them."""
+    if message.tokens or message_id not in messages or not messages[message_id].tokens:
+        messages[message_id] = message
+
+
+def _message(entry: Fields, time: str) -> Message | None:
+    if entry.get("type") == "gemini" or entry.get("tokens"):
+        return _answer(entry, time)
+    parts = [*map(fields, items(entry.get("content")))]
+    said = text(entry.get("content")) or "".join(text(part.get("text")) or "" for part in parts)
+    if entry.get("type") == "info" and said.startswith("Request cancelled"):
+        return Message(Kind.CANCEL, time)
+    if entry.get("type") == "error" and said.startswith("[API Error:"):
+        return Message(Kind.API_ERROR, time)
+    if entry.get("type") != "user":
+        return None
+    if any("functionResponse" in part for part in parts):
+        return Message(Kind.TOOL_RESULT, time)
+    if said.startswith(_NO_PROMPT):
+        return None
+    return Message(Kind.SUMMARY if "<state_snapshot>" in said else Kind.PROMPT, time)
+
+
+def _answer(entry: Fields, time: str) -> Message:
+    calls = tuple(_call(fields(call), time) for call in items(entry.get("toolCalls")))
+    tokens = dig(entry, "tokens") or None
+    is_bare = not (tokens or entry.get("content"))
+    if is_bare and calls and all(call.was_cancelled for call in calls):
+        return Message(Kind.CANCELLED_TOOLS, time, calls=calls)
+    return Message(Kind.ANSWER, time, text(entry.get("model")), tokens, calls)
+
+
+def _call(call: Fields, time: str) -> Call:
+    was_cancelled = call.get("status") == "cancelled"
+    return Call(text(call.get("name")), was_cancelled, text(call.get("timestamp")) or time, text(call.get("agentId")))
+
+
+def _without_rewritten_history(messages: dict[str, Message]) -> dict[str, Message]:
+    kept = {}
+    for burst in _bursts(messages):
+        kinds = [message.kind for message in burst.values()]
+        is_history = len(burst) > 1 and (Kind.ANSWER in kinds or Kind.SUMMARY in kinds)
+        for message_id, message in burst.items():
+            if not is_history or message.kind is Kind.SUMMARY:
+                kept[message_id] = message
+    return kept
+
+
+def _bursts(messages: dict[str, Message]) -> Iterator[dict[str, Message]]:
+    """The messages in runs. One run has several only where they have no tokens, and were written at one moment."""
+    burst: dict[str, Message] = {}
+    previous = None
+    for message_id, message in messages.items():
+        if previous and not _are_of_one_burst(previous, message):
+            yield burst
+            burst = {}
+        burst[message_id] = previous = message
+    yield burst
+
+
+def _are_of_one_burst(first: Message, second: Message) -> bool:
+    if not (_may_be_rewritten(first) and _may_be_rewritten(second)):
+        return False
+    start, end = as_time(first.time), as_time(second.time)
+    return start is not None and end is not None and abs(end - start) <= _ONE_MOMENT
+
+
+def _may_be_rewritten(message: Message) -> bool:
+    return not message.tokens and message.kind in (Kind.PROMPT, Kind.TOOL_RESULT, Kind.SUMMARY, Kind.ANSWER)

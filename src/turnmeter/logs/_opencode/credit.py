@@ -1,0 +1,118 @@
+"""Gives the messages of a session, and of its subagents' sessions, to their prompts.
+
+A subagent is a child session, and its work goes to the prompt that was the latest when it was given its task.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from operator import attrgetter
+
+from turnmeter import Caveat, InvocationUsage, Outcome
+from turnmeter.adapters.opencode.usage import normalize, read_step
+from turnmeter.kit import Fields, as_cost, as_time, is_older, readable, sum_tokens, text, token_steps
+
+from .._prompts import Prompt, Prompts
+from .tables import Kind, Message, Session
+
+_OLDEST_EXACT = (1, 3, 3)
+
+
+class Family:
+    """A session with its descendants."""
+
+    def __init__(self, sessions: list[Session]) -> None:
+        self._root = sessions[0]
+        self._sessions = {session.id: session for session in sessions}
+        self._prompts = Prompts("opencode", self._root.id, text(self._root.directory))
+        self._owners: dict[str | None, Prompt] = {}  # of each message
+        self._last_answer: Message | None = None  # of the main agent
+        self._with_a_task: set[str] = set()  # the sessions that some message names as its subagent
+        self._strays: dict[str, Prompt] = {}  # of the child sessions that no prompt set to work
+
+    def records(self, messages: list[Message]) -> Iterator[InvocationUsage]:
+        steps: defaultdict[str, list[Fields]] = defaultdict(list)
+        for message in messages:
+            self._with_a_task |= message.subagents
+            steps[message.session.id] += message.steps
+        for message in sorted(messages, key=attrgetter("created", "id")):
+            if message.kind is Kind.LOST:
+                self._prompts.aside(as_time(message.created), message.session.id, "undone").note(Caveat.PARTIAL)
+            elif message.kind is Kind.END:
+                self._on_end(message)
+            else:
+                self._on_message(message)
+        for session in self._sessions.values():
+            self._count_the_rest(session, steps[session.id])
+        return self._prompts.records(parent_is_gone=self._root.parent_id is not None)
+
+    def _on_message(self, message: Message) -> None:
+        prompt = self._owners[message.id] = self._owner(message)
+        if message.kind is Kind.ANSWER:
+            prompt.identify(message.id)  # as in the stream
+            prompt.may_be_local = False
+        if message.is_damaged or is_older(message.session.version, _OLDEST_EXACT):
+            prompt.note(Caveat.APPROXIMATE)
+        for step in message.steps:
+            prompt.add(read_step(prompt, step), model=message.model, cost=step.get("cost"), apart=True)
+        if message.lacks_a_request:
+            prompt.note(Caveat.PARTIAL)
+        elif message.outcome is Outcome.FAILED:
+            prompt.refuse()
+        if not message.subagents <= self._sessions.keys():  # one has been deleted
+            prompt.note(Caveat.PARTIAL)
+        if message.kind is Kind.ANSWER and message.session is self._root:
+            self._last_answer = message
+            prompt.describe(ended_at=as_time(message.completed))
+            prompt.is_waiting = message.completed is None or message.calls_tools
+            prompt.outcome = message.outcome
+
+    def _owner(self, message: Message) -> Prompt:
+        at, session = as_time(message.created), message.session
+        if session is self._root and message.kind is Kind.PROMPT:
+            return self._start(message)
+        if message.parent_id in self._owners:
+            return self._owners[message.parent_id]
+        if session is not self._root and session.id not in self._strays and self._is_a_stray(message):
+            self._strays[session.id] = self._prompts.aside(at, session.id)
+        if session.id in self._strays:
+            return self._strays[session.id]
+        return self._prompts.latest(at if message.kind is Kind.ANSWER else None)
+
+    def _start(self, message: Message) -> Prompt:
+        answer = self._last_answer
+        if answer and answer.completed and message.created <= answer.completed:
+            self._owners[answer.id].is_waiting = False  # a prompt that is typed in a tool loop takes its next step over
+        prompt = self._prompts.start(as_time(message.created), message.id, unprompted=self._root.parent_id is not None)
+        prompt.may_be_local = True  # one answer serves all the prompts that were queued
+        return prompt
+
+    def _is_a_stray(self, message: Message) -> bool:
+        """Whether a child session starts while no prompt is at work, as it seems to once its task was undone."""
+        session, answer = message.session, self._last_answer
+        if session.id in self._with_a_task or message.kind is not Kind.PROMPT:
+            return False
+        if answer is None:
+            return True
+        return not self._owners[answer.id].is_waiting and (answer.completed or 0) < session.created
+
+    def _on_end(self, message: Message) -> None:
+        if message.session is not self._root or not self._prompts.all:
+            return
+        prompt = self._prompts.latest(as_time(message.created))
+        prompt.outcome = message.outcome
+        prompt.is_waiting = message.outcome is Outcome.CANCELLED
+
+    def _count_the_rest(self, session: Session, steps: list[Fields]) -> None:
+        """A session's totals hold the request for its title, which has no message."""
+        totals = session.totals_as_a_step()
+        total = readable(normalize, totals["tokens"]) if totals else None
+        if not totals or not total:
+            return
+        shown = sum_tokens([tokens for step in steps if (tokens := readable(normalize, step["tokens"]))])
+        rest = token_steps({"": shown}, {"": total})
+        if not rest or not rest[""].total:
+            return
+        cost = as_cost(totals["cost"])
+        if cost is not None:
+            cost = max(cost - sum(as_cost(step["cost"]) or 0 for step in steps), 0)
+        self._prompts.aside(as_time(session.created), session.id, "rest").add_sum(rest[""], cost=cost)
