@@ -4,7 +4,6 @@ import re
 
 from turnmeter import CacheUsage, TokenUsage
 from turnmeter.apis.anthropic import COUNTS as API_COUNTS
-from turnmeter.apis.anthropic import service_tier as service_tier
 from turnmeter.apis.anthropic import top_level
 from turnmeter.kit import Baseline, Fields, as_cost, disjoint_tokens, fields, knows, read_counts, readable, text
 
