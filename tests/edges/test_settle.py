@@ -21,6 +21,8 @@ each_view = pytest.mark.parametrize(("name", "view"), [(name, view) for name in 
 @each_view
 def test_a_settled_record_is_the_bill_where_the_log_has_it_and_never_worse(name, view, tmp_path):
     for invocation, own, processes in each_invocation(PAIRS[name], view):
+        if invocation.get("signOnlyInStream") and view in invocation["weakerViews"]:
+            continue  # with no baseline, the record's one caveat cannot also tell of a lost response
         home = PAIRS[name].home_after(processes, tmp_path)
         settled = [logs.settle(record, home) for record in own]
         for figure in ("tokens", "cost"):
@@ -50,6 +52,16 @@ def test_a_killed_worker_gets_every_finished_request_as_a_lower_bound(name, tmp_
     ):
         assert least <= got <= most
     assert (settled.outcome, settled.tokens_caveat) == ("unfinished", "partial")
+
+
+@pytest.mark.parametrize("name", [name for name in PAIRS if "websocket" in name])
+def test_on_a_websocket_each_sign_of_a_cut_response_brings_a_caveat_and_no_other_turn_has_one(name):
+    pair = PAIRS[name]
+    assert [verdict for verdict in pair.verdicts("wire") if verdict.startswith(("wrong", "exact, with"))] == []
+    assert {(r.outcome == "cancelled", r.tokens_caveat) for r in logs.read(pair.home)} == {
+        (True, "partial"),
+        (False, None),
+    }
 
 
 @pytest.mark.parametrize("name", [name for name in PAIRS if "exec" not in name])

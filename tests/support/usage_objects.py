@@ -208,6 +208,24 @@ FRAMEWORK_CASES = {
         | {"output_token_details": {"flex_reasoning": 20}},
         tokens(400, 50, 600, 0, 20),
     ),
+    "litellm after a gemini search": (
+        "openai",
+        {"prompt_tokens": 300, "completion_tokens": 100, "total_tokens": 2400}
+        | {"prompt_tokens_details": {"tool_use_tokens": 2000}},
+        tokens(2300, 100),
+    ),
+    "litellm with a tool's prompt in the input": (
+        "openai",
+        {"prompt_tokens": 2300, "completion_tokens": 100, "total_tokens": 2400}
+        | {"prompt_tokens_details": {"tool_use_tokens": 2000}},
+        tokens(2300, 100),
+    ),
+    "pydantic-ai with an advisor": (
+        "pydantic-ai",
+        {"input_tokens": 1200, "output_tokens": 110}
+        | {"details": {"advisor_input_tokens": 400, "advisor_output_tokens": 20, "advisor_cache_read_input_tokens": 7}},
+        tokens(1600, 130, 7),
+    ),
     "pydantic-ai": (
         "pydantic-ai",
         {"input_tokens": 1000, "cache_read_tokens": 600, "cache_write_tokens": 300, "output_tokens": 50}

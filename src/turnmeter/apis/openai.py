@@ -43,6 +43,10 @@ def _read(raw: Fields, input_name: str, output_name: str) -> TokenUsage | None:
         raise UsageError(f"cached_tokens and cache_write_tokens are both {read}: ambiguous whether read or written")
 
     beyond_the_parts = total - input - output if total else 0
+    (search_prompt,) = read_counts(of_input, ("tool_use_tokens",))
+    if search_prompt and search_prompt <= beyond_the_parts:  # LiteLLM leaves that of a Gemini search out of the input
+        input += search_prompt
+        beyond_the_parts -= search_prompt
     if beyond_the_parts > 0 and not reasoning and beyond_the_parts not in (read, write, (read or 0) + (write or 0)):
         reasoning = beyond_the_parts  # Gemini's endpoint shows thinking only in the total
     if beyond_the_parts not in (0, reasoning):

@@ -3,12 +3,16 @@
 import reprlib
 
 from turnmeter import Adapter, TokenUsage, UsageError
-from turnmeter.kit import convention, details, fields, inclusive_tokens, read_counts
+from turnmeter.kit import convention, details, disjoint_tokens, fields, inclusive_tokens, read_counts
 
 __all__: list[str] = []
 
 _NAMES = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 _REASONING = ("reasoning_tokens", "thoughts_tokens", "thinking_tokens")  # `details` keeps each provider's name
+# Anthropic's advisor is billed, and is only in `details`, in Anthropic's own disjoint counts.
+_OF_AN_ADVISOR = tuple(
+    f"advisor_{part}_tokens" for part in ("input", "output", "cache_read_input", "cache_creation_input")
+)
 _usage_fields = convention(*_NAMES)
 
 
@@ -24,7 +28,9 @@ def normalize(usage: object) -> TokenUsage | None:
     )
     reasoning = reasoning or next(filter(None, read_counts(details(raw, "details"), _REASONING)), None)
     optional = (count or None for count in (read, write, reasoning, write_5m, write_1h))
-    return inclusive_tokens(input or 0, output or 0, *optional)
+    tokens = inclusive_tokens(input or 0, output or 0, *optional)
+    advisors_input, advisors_output, *advisors_cache = read_counts(details(raw, "details"), _OF_AN_ADVISOR)
+    return tokens + disjoint_tokens(advisors_input or 0, advisors_output or 0, *advisors_cache)
 
 
 ADAPTER = Adapter("pydantic-ai", normalize)

@@ -35,7 +35,10 @@ from .turn import Turn
 _FIRST_WITHOUT_OPENING_BLANKS = (0, 133)
 _COPYING_TAKES = timedelta(seconds=1)
 
-is_noise = re.compile(
+_ABORTED_TOOL = "aborted by user"  # in its output
+_LONGEST_ABORT = 1000  # bytes of that line
+
+_is_never_read = re.compile(
     rb"""\{"timestamp":\ ?"[^"]*+",\ ?(?:"ordinal":\ ?\d++,\ ?)?+"type":\ ?"(?:
         response_item (?!",\ ?"payload":\ ?\{"type":\ ?"web_search_call") | world_state
         | event_msg",\ ?"payload":\ ?\{"type":\ ?"(?:
@@ -46,6 +49,11 @@ is_noise = re.compile(
     )""",
     re.VERBOSE,
 ).match
+
+
+def is_noise(line: bytes) -> bool:
+    may_be_an_abort = len(line) < _LONGEST_ABORT and _ABORTED_TOOL.encode() in line
+    return not may_be_an_abort and _is_never_read(line) is not None
 
 
 class Rollout:
@@ -104,6 +112,8 @@ class Rollout:
                 self._running(time).on_search(payload)
             case "compacted":
                 self._on_compaction(self._running(time), payload)
+            case "response_item" if self._record_explains_next_count and _ABORTED_TOOL in str(payload.get("output")):
+                self._running(time).was_aborted_in_a_tool = True
             case "entered_review_mode" | "EnteredReviewMode":
                 self._is_reviewing = True
             case "exited_review_mode" | "ExitedReviewMode":

@@ -1,7 +1,8 @@
 """One turn of one thread, and the signs that it lacks a request.
 
 A response that was cut has no counts. Its only sign is a *blank*: a `token_count` with nothing new. A compaction and
-an overflow write one too, and before 0.133 so does the start of a request.
+an overflow write one too, and before 0.133 so does the start of a request. On a WebSocket there are no blanks, so an
+interrupt has cut a response unless it is seen to have stopped a tool.
 """
 
 from datetime import datetime, timedelta
@@ -37,6 +38,7 @@ class Turn(SessionAccount):
         self.total_after: TokenUsage | None = None  # the thread's, as `exec` prints it
         self.awaited_subagents: set[str] = set()
         self.has_subagent_work = False
+        self.was_aborted_in_a_tool = False  # after the last request that has a record
         self.is_accounted_for = False  # the next turn's first step has shown what this one hid
         self._blanks = 0  # since the last request
         self._last_blank: datetime | None = None
@@ -78,6 +80,7 @@ class Turn(SessionAccount):
         self._lost_responses += self._blanks_before_last_request
         self._blanks = 0
         self.counted_requests += 1
+        self.was_aborted_in_a_tool = False
 
     def on_search(self, call: Fields) -> None:
         if is_a_billed_search(call):
@@ -117,5 +120,7 @@ class Turn(SessionAccount):
             return True
         if self.outcome is not Outcome.CANCELLED:
             return False
+        if self.has_records:
+            return not self.was_aborted_in_a_tool
         # Without records, an abort during a tool leaves the last request out until the next total.
-        return not (self.counted_requests and (self.has_records or self.is_accounted_for))
+        return not (self.counted_requests and self.is_accounted_for)
