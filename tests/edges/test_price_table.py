@@ -59,6 +59,22 @@ def listed(model, seller, input=10_000, output=1000, tier=None):
         ("accounts/fireworks/models/gpt-oss-120b", "fireworks", "accounts/fireworks/models/gpt-oss-120b", None),
         ("models/gemini-2.5-flash", "google", "gemini-2.5-flash", None),
         ("gemini-3.1-pro-preview-customtools", "google", "gemini-3.1-pro-preview", None),
+        ("anthropic:claude-sonnet-4-6", "anthropic", "claude-sonnet-4-6", None),
+        ("openai:o3", "openai", "o3", None),
+        ("google_genai:gemini-2.5-flash", "google", "gemini-2.5-flash", None),
+        ("bedrock_converse:us.amazon.nova-pro-v1:0", "aws", "us.amazon.nova-pro-v1:0", None),
+        ("bedrock/converse/eu.anthropic.claude-opus-4-6-v1", "aws", "eu.anthropic.claude-opus-4-6", None),
+        ("openai/responses/gpt-5.5", "openai", "gpt-5.5", None),
+        ("publishers/google/models/gemini-2.5-flash", "google", "gemini-2.5-flash", None),
+        ("google-vertex-anthropic/claude-sonnet-4-6@default", "google", "claude-sonnet-4-6", None),
+        ("azure_ai/claude-sonnet-4-6", "anthropic", "claude-sonnet-4-6", None),
+        ("groq/openai/gpt-oss-120b", "groq", "openai/gpt-oss-120b", None),
+        # The price is another region's or another seller's.
+        ("us-gov.anthropic.claude-sonnet-4-6", "aws", "us.anthropic.claude-sonnet-4-6", "approximate"),
+        ("eu.amazon.nova-pro-v1:0", "aws", "us.amazon.nova-pro-v1:0", "approximate"),
+        ("azure_ai/grok-3-mini", "x-ai", "grok-3-mini", "approximate"),
+        ("openai/gpt-oss-120b", "openai", "gpt-oss-120b", "approximate"),
+        ("vertex_ai/gemma-4-26b-a4b-it", "google", "gemma-4-26b-a4b-it", "approximate"),
         # The seller is not known.
         ("my-gateway/claude-sonnet-4-6", "anthropic", "claude-sonnet-4-6", "approximate"),
         ("my-openai-proxy/gpt-5.4", "openai", "gpt-5.4", "approximate"),
@@ -76,7 +92,16 @@ def test_the_name_tells_the_seller_and_the_model(name, seller, model, caveat):
     assert charge(name, tokens(10_000, 1000)) == (right, right, caveat)
 
 
-@pytest.mark.parametrize("name", ["ollama/deepseek-r1:8b", "hosted_vllm/gpt-oss-120b", "lm_studio/openai/gpt-oss-20b"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ollama/deepseek-r1:8b",
+        "ollama:deepseek-r1",
+        "deepseek-r1:14b",
+        "hosted_vllm/gpt-oss-120b",
+        "lm_studio/openai/gpt-oss-20b",
+    ],
+)
 def test_a_local_model_has_no_list_price(name):
     assert charge(name) is None
     assert Prices({name: {"input": 0, "output": 0}}).charge(record_of(name)) == CostEstimate(low=0, high=0)
@@ -85,6 +110,49 @@ def test_a_local_model_has_no_list_price(name):
 @pytest.mark.parametrize("name", ["/", "@", ".", "a/", "[1m]", "models/", "-latest", "\0/\n", "x" * 10_000])
 def test_any_text_is_a_name(name):
     assert charge(name) is None
+
+
+@pytest.mark.parametrize(
+    ("own", "name", "holds"),
+    [
+        ("claude-opus-4-6", "us.anthropic.claude-opus-4-6-v1", True),
+        ("claude-opus-4-6", "bedrock/converse/us.anthropic.claude-opus-4-6-v1[1m]", True),
+        ("claude-opus-4-6", "arn:aws:bedrock:us-east-1:0:x/us.anthropic.claude-opus-4-6-v1", True),
+        ("claude-opus-4-6", "anthropic:claude-opus-4-6", True),
+        ("claude-opus-4-6", "claude-opus-4-6@default", True),
+        ("claude-opus-4-6", "claude-opus-4-6-latest", True),
+        ("gpt-oss-120b", "openai.gpt-oss-120b-1:0", True),
+        ("us.anthropic.claude-opus-4-6-v1", "bedrock/us.anthropic.claude-opus-4-6-v1", True),
+        ("us.anthropic.claude-opus-4-6-v1", "amazon-bedrock/us.anthropic.claude-opus-4-6-v1", True),
+        ("bedrock/eu-west-1/openai.gpt-5.5", "bedrock/us-east-1/openai.gpt-5.5", False),
+        ("gemini/gemini-2.5-flash", "models/gemini-2.5-flash", True),
+        ("azure/gpt-5.5", "gpt-5.5", True),
+        ("azure/gpt-5.5", "openai.gpt-5.5", False),
+        ("claude-haiku-4-5@20251001", "us.anthropic.claude-haiku-4-5-20251001-v1:0", False),
+        ("claude-3-5-sonnet-20240620", "claude-3-5-sonnet-latest", False),
+        ("deepseek-v3", "deepseek-v4", False),
+        ("instruct", "mistral:instruct", False),
+    ],
+)
+def test_own_rates_hold_under_each_spelling_that_gives_no_other_seller_or_date(own, name, holds):
+    found = Prices({own: {"input": 777, "output": 0}}).charge(record_of(name))
+    assert (found == CostEstimate(low=777, high=777)) is holds
+
+
+def test_searches_are_a_range_where_the_models_fees_differ():
+    account = SessionAccount("x")
+    account.describe(web_searches=100)
+    list_model(MADE_UP, ModelPrice(input_mtok=Decimal(1), web_searches_kcount=Decimal(35)))
+    account.add(MILLION, model=MADE_UP)
+    account.add(MILLION, model="gpt-4.1")  # $2, and $10 for a thousand searches
+    assert Prices().charge(account.end()) == CostEstimate(low=1 + 2 + 1, high=1 + 2 + 3.5)
+
+
+def test_groqs_on_demand_is_the_standard_tier():
+    list_model(MADE_UP, per_million(input=1))
+    account = SessionAccount("x")
+    account.add(MILLION, model=MADE_UP, service_tier="on_demand")
+    assert Prices().charge(account.end()) == CostEstimate(low=1, high=1)
 
 
 def test_a_refreshed_table_is_in_force_at_once_also_for_a_name_that_was_missed():

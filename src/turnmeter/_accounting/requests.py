@@ -16,7 +16,7 @@ from .._values.records import MIXED_TIERS, NO_MODEL, RequestGroup
 from .._values.tokens import LARGEST, NO_CACHE, NO_TOKENS, TokenUsage, sum_tokens
 from .steps import token_steps
 
-_STANDARD_TIERS = (None, "", "standard", "default", "auto")
+_STANDARD_TIERS = (None, "", "standard", "default", "auto", "on_demand")  # The last is Groq's.
 # The inputs above which some list price rises. Where one is missing here, its price is a range, and still true.
 _PRICE_STEPS = (100_000, 128_000, 199_999, 200_000, 256_000, 272_000, 512_000, 524_288)
 

@@ -44,15 +44,15 @@ def estimated_lines(
 
     models = [row.model or default_model or "" for row in rows]
     sums = [_sum_of(row, model, record, own) for row, model in zip(rows, models, strict=True)]
-    fee = _fee_for_searches(record, models)
+    fees = _fees_for_searches(record, models)
     caveat = record.tokens_caveat
-    if fee is None:
+    if not fees:
         caveat = add_caveats(caveat, Caveat.PARTIAL)
     # In fast mode, the models that have none go on at their standard price. So one row with a fast price is enough.
     is_fast_known = any(each.has_fast_price for each in sums if each)
     lines = [_line(row, each, caveat, is_fast_known=is_fast_known) for row, each in zip(rows, sums, strict=True)]
-    if fee:
-        return with_unsplit(lines, CostEstimate(low=fee, high=fee, caveat=caveat))
+    if any(fees):
+        return with_unsplit(lines, CostEstimate(low=min(fees), high=max(fees), caveat=caveat))
     return lines
 
 
@@ -118,12 +118,13 @@ def _tiers_of(record: InvocationUsage) -> set[str]:
     return {tier for tier in tiers if tier and tier != MIXED_TIERS}
 
 
-def _fee_for_searches(record: InvocationUsage, models: list[str]) -> float | None:
-    """The fee at the table's rate for the first model that has one, or `None` if none has."""
+def _fees_for_searches(record: InvocationUsage, models: list[str]) -> list[float]:
+    """The fee at the rate of each model that has one. A record does not tell which of its models searched."""
     if not record.web_searches:
-        return 0.0
+        return [0.0]
+    fees = []
     for listing in filter(None, map(look_up, models)):
         rate = listing.tariffs(None, record.started_at, None)[0].web_search
         if rate is not None:
-            return to_dollars(record.web_searches * to_units(rate))
-    return None
+            fees.append(to_dollars(record.web_searches * to_units(rate)))
+    return fees

@@ -13,15 +13,17 @@ from genai_prices.data_snapshot import DataSnapshot, find_provider_by_id, get_sn
 from genai_prices.types import ModelInfo, Provider
 
 from ._listing import Listing
+from ._names import plain_spelling
 
 _LOCAL_RUNNER = re.compile(r"ollama(_chat)?|(hosted_)?vllm|lm[-_]?studio|llama[-_.]?cpp|llamafile")
-_NO_PART_OF_THE_NAME = re.compile(
-    r"""^arn:aws.*/  # Bedrock's ARN ends in the model's id.
-        | ^models/  # Google's API puts this before each name.
-        | \[1m\]$  # Claude Code's long context""",
-    re.VERBOSE,
-)
+_OLLAMA_TAG = re.compile(r":[\d.]+b\b")  # the size, as in `deepseek-r1:14b`
 _BEDROCK_VENDOR = re.compile(r"(?:[a-z-]+\.)?[a-z][a-z\d]*[a-z]\.(?=[a-z])")  # after an optional region
+# Bedrock prices each region apart, and the table has the US price. Claude alone costs the same in all but GovCloud.
+_REGION_WITH_ITS_OWN_PRICE = re.compile(r"us-gov\.|(?:eu|apac|ca|jp|au|in)\.(?!anthropic\.)")
+# Their makers publish these for others to host, so the maker's entry does not tell what a host asks.
+_OPEN_WEIGHTS = {"openai": "gpt-oss", "google": "gemma"}
+# Azure sells these makers' models at their list prices. It sets its own for the others, such as DeepSeek's.
+_SAME_PRICE_ELSEWHERE = ("openai", "anthropic")
 _EDITION = re.compile(
     r"""(?: [-@]\d{4}-?\d\d-?\d\d | -\d\d-\d\d(?:\d\d)? | [-@]\d{3,4}  # a date or a revision
           | -v\d+(?::\d+)? | (?:-\d+)?:\d+  # Bedrock's version
@@ -49,7 +51,9 @@ def fetch_table() -> None:
 
 
 def _look_up(table: DataSnapshot, model: str) -> Listing | None:
-    name = _NO_PART_OF_THE_NAME.sub("", model.lower())
+    name = plain_spelling(model)
+    if _OLLAMA_TAG.search(name):
+        return None
     prefix, slash, rest = name.partition("/")
     if not slash:
         return _by_name_alone(table, name, is_its_seller=True)
@@ -104,10 +108,29 @@ def _at(table: DataSnapshot, seller: Provider | None, name: str, *, is_its_selle
     entry = seller.find_model(name, all_providers=table.providers)
     if entry is None:
         return None
-    is_known = is_its_seller and not _is_a_namesakes(entry, name) and not _ignores_the_path(entry, name)
-    # A seller that takes another's list prices, as Azure takes OpenAI's, need not have its tiers.
-    has_tiers = any(entry is own for own in seller.models)
-    return Listing(entry, is_known=is_known, has_tiers=has_tiers)
+    # The table may answer from another seller's list, as for Azure from OpenAI's. That one's tiers need not hold.
+    lister = _lister_of(entry, [seller, *table.providers])
+    is_its_price = is_its_seller and _holds_at(seller, lister, entry)
+    is_known = is_its_price and _is_the_entry_of(name, entry)
+    return Listing(entry, is_known=is_known, has_tiers=lister is seller)
+
+
+def _lister_of(entry: ModelInfo, sellers: list[Provider]) -> Provider:
+    return next(seller for seller in sellers for listed in seller.models if listed is entry)
+
+
+def _holds_at(seller: Provider, lister: Provider, entry: ModelInfo) -> bool:
+    """Whether the seller asks the price that the lister's entry has."""
+    family = _OPEN_WEIGHTS.get(lister.id)
+    if family and entry.id.startswith(family):
+        return False
+    return lister is seller or lister.id in _SAME_PRICE_ELSEWHERE
+
+
+def _is_the_entry_of(name: str, entry: ModelInfo) -> bool:
+    if _REGION_WITH_ITS_OWN_PRICE.match(name):
+        return False
+    return not _is_a_namesakes(entry, name) and not _ignores_the_path(entry, name)
 
 
 def _is_a_namesakes(entry: ModelInfo, name: str) -> bool:
