@@ -55,7 +55,7 @@ def quota_rows(end: Fields) -> list[tuple[str, Fields]]:
     return [(text(row.get("model")) or "", fields(row.get("token_count"))) for row in rows]
 
 
-@knows(*_FULLER_ROW, "totalTokens", "reasoningOutputTokens")
+@knows(*_FULLER_ROW, "cachedReadTokens", "totalTokens", "reasoningOutputTokens")
 def fuller_row(row: Fields) -> TokenUsage:
     # Claude's reasoningOutputTokens is 0 whatever the model did.
     return disjoint_tokens(*read_counts(row, _FULLER_ROW, 4))
