@@ -175,7 +175,10 @@ class QwenReader(Reader[Session]):
 
     @override
     def new_account(self, session_id: str | None) -> Session:
-        return Session(self.harness, session_id)
+        session = Session(self.harness, session_id)
+        if session_id != self._last_started:  # only `/clear` gives a new id with no `init`
+            session.source_id = self._last_started
+        return session
 
     @override
     def end_whole(self, session_id: str | None, outcome: Outcome) -> InvocationUsage | None:
@@ -209,7 +212,6 @@ class QwenReader(Reader[Session]):
         if earlier and earlier.is_open and not earlier.prompt.has_messages:
             earlier.end()
         session.start(resumed=False)
-        session.source_id = self._last_started
 
 
 def _has_no_total(result: Fields) -> bool:
