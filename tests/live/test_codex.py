@@ -13,8 +13,9 @@ from openai_codex import Codex, CodexConfig
 
 from turnmeter import InvocationUsage, Meter, logs
 from turnmeter.budget import Budget
+from turnmeter.ledger import Ledger
 
-from .rig import counts
+from .rig import counts, price
 
 CONFIG = """
 model = "gpt-5.5"
@@ -129,3 +130,25 @@ def test_the_log_gives_the_streams_figures_and_the_baseline_after_a_kill(rig):
     rig.kill_when_it_hangs(command("hangs", "resume", thread), signal.SIGKILL)
     state = logs.state(home, thread)
     rig.assert_exact(metered(command("tools", "resume", thread), state=state))
+
+
+def test_a_ledger_charges_the_bill_with_no_session_id_and_after_a_failed_start(rig):
+    def execute(*resume, **terms):
+        argv = [bundled_codex_path(), "exec", "--json", "--skip-git-repo-check", *resume, rig.prompt("tools")]
+        with ledger.track("codex", tenant="acme", model="gpt-5.5", **terms) as prompt:
+            for line in subprocess.check_output(argv, stdin=subprocess.DEVNULL, timeout=120).splitlines():
+                prompt.feed(line)
+        rig.assert_exact(*prompt.records)
+        return prompt.records[0].session_id
+
+    rig.process()
+    ledger = Ledger(f"sqlite:///{rig.scratch}/usage.db")
+    execute()
+    thread = execute("resume", "--last")
+    with ledger.track("codex", tenant="acme", session_id=thread):
+        pass
+    execute("resume", thread, session_id=thread, logs=rig.scratch / ".codex")
+    execute("resume", "--last")
+    [line] = ledger.statement("acme")
+    bill = sum(price(entry, (5, 30, 0.5, 5)) for entry in rig.api.log)
+    assert (line.charge.low, line.charge.caveat) == (pytest.approx(bill), None)
