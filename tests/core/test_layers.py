@@ -37,7 +37,7 @@ PUBLIC = {
     "inclusive_tokens is_older items knows read_counts readable sum_tokens text token_steps version_numbers",
     "turnmeter.adapters.acp": "AcpProfile register_agent",
     "turnmeter.budget": "Budget",
-    "turnmeter.ledger": "Balance Entry Ledger LimitReached metadata",
+    "turnmeter.ledger": "Balance Entry Ledger LimitReached Run metadata",
     "turnmeter.logs": "read settle state",
     "turnmeter.otel": "UsageRecorder span_attributes",
     "turnmeter.prices": "CostEstimate Line Prices estimate_cost",

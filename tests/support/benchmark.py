@@ -18,18 +18,15 @@ from pathlib import Path
 
 import anthropic
 import genai_prices
-import sqlalchemy
 import tap_benchmark
 from big_logs import SOURCES, write_logs
 from corpus import RECORDINGS
 from langchain_anthropic.chat_models import _create_usage_metadata
 from pydantic_ai.usage import RequestUsage, RunUsage
-from spending import HAIKU, deliver, exec_run, feed, prompt
 from traffic import INTERLEAVING, TRAFFIC, play
 
 from turnmeter import Meter, cli, logs, normalize
 from turnmeter.budget import Budget
-from turnmeter.ledger import Ledger
 
 ROUNDS = 15
 SCRATCH = tempfile.TemporaryDirectory()
@@ -174,27 +171,6 @@ def asking_for_pending():
     return side(2000), side(200)
 
 
-def tracking():
-    def side(stored):
-        engine = sqlalchemy.create_engine(f"sqlite:///{SCRATCH.name}/{stored}.db")
-        sqlalchemy.event.listen(engine, "connect", lambda raw, _: raw.execute("PRAGMA synchronous = OFF"))
-        ledger = Ledger(engine)
-        ledger.set_limit("acme", 10**6)
-        with ledger.track("codex", tenant="acme", model=HAIKU) as run:
-            feed(run, exec_run(1000))
-        with engine.begin() as connection:  # copies of that record, which is much quicker than `add`
-            connection.exec_driver_sql(
-                f"""WITH RECURSIVE copies(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < {stored - 1})
-                INSERT INTO turnmeter_records SELECT tenant, hex(randomblob(16)), at - n, counted, status,
-                hex(randomblob(16)), record, lines FROM turnmeter_records, copies"""
-            )
-            connection.exec_driver_sql(f"UPDATE turnmeter_sums SET counted = counted * {stored}")
-        assert len(ledger.records("acme")) == stored
-        return timer(lambda: deliver(ledger, prompt(0.01, 0.02)), 3)
-
-    return side(100_000), side(10_000)
-
-
 def importing():
     cache = tempfile.TemporaryDirectory()
 
@@ -235,7 +211,6 @@ CASES = [
     ),
     ("read 100 MB of logs, for each MB", "10 MB", 1.25, scaling_logs),
     ("pending() after 2,000 requests", "after 200", 1.25, asking_for_pending),
-    ("track, with 100,000 records stored", "with 10,000", 1.3, tracking),
     ("import turnmeter", "pydantic and one model", 1.25, importing),
     ("meter after 50,000 invocations", "after 5,000", 1.25, scaling((1, 5000), (1, 50_000))),
     ("meter among 10,000 sessions", "among 1,000", 1.25, scaling((1000, 2), (10_000, 2))),

@@ -7,6 +7,8 @@ import time
 from contextlib import suppress
 from uuid import uuid4
 
+import price_tables
+
 from turnmeter import InvocationUsage
 from turnmeter.ledger import Ledger, LimitReached
 
@@ -85,6 +87,7 @@ def die_after(url, messages, harness="claude", **options):
 
 
 def _feed_and_die(url, messages, harness, options):
+    price_tables.reset()
     with Ledger(url).track(harness, tenant="acme", **options) as run:
         feed(run, messages)
         os.kill(os.getpid(), signal.SIGKILL)
