@@ -1,5 +1,6 @@
 """The hooks do no harm, and one that cannot be put in place leaves a caveat."""
 
+import asyncio
 import re
 import subprocess
 import sys
@@ -77,6 +78,29 @@ def test_a_hook_that_a_patch_took_away_is_put_back():
     with mock.patch.object(httpx2.Client, "send", httpx2.Client.send.__wrapped__), tap.invocation() as call:
         ask(9)
     assert seen(call.record) == (9, None)
+
+
+def test_a_stream_that_is_left_open_is_closed_once_with_its_loop(monkeypatch, caplog):
+    async def slow_to_close(response):
+        try:
+            yield b"data: {}\n\n"
+        finally:
+            await asyncio.sleep(0)
+            closed.append(response)
+
+    async def leave_a_stream():
+        transport = httpx2.MockTransport(lambda _: httpx2.Response(200, stream=httpx2.AsyncByteStream()))
+        client = httpx2.AsyncClient(transport=transport)
+        with tap.invocation():
+            response = await client.send(client.build_request("POST", f"http://127.0.0.1{CHAT}"), stream=True)
+            chunks = response.aiter_bytes()
+            await anext(chunks)
+        return response, chunks
+
+    closed = []
+    monkeypatch.setattr(httpx2.Response, "aiter_bytes", slow_to_close)
+    response, _ = asyncio.run(leave_a_stream())
+    assert (closed, caplog.text) == ([response], "")
 
 
 def test_beside_respx():

@@ -16,7 +16,7 @@ from ._answer import Answer, Report
 from ._body import Body
 from ._endpoints import is_a_model_request, model_in
 from ._invocation import Invocation, unended
-from ._safety import harmless, outside_the_collector
+from ._safety import harmless, outside_the_collector, start_unseen_by_the_loop
 
 _MAY_BE_BILLED = (408, 499, 502, 504, 520, 524)  # Something in between gave up, and the model may have gone on.
 _NEVER_SENT = {  # the names of errors' classes
@@ -116,9 +116,11 @@ class Attempt:
     async def through_async(self, chunks: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
         try:
             async with aclosing(chunks):
-                async for chunk in chunks:
+                chunk = await start_unseen_by_the_loop(chunks)
+                while chunk is not None:
                     self.take(chunk)
                     yield chunk
+                    chunk = await anext(chunks, None)
         finally:
             self._finish_from_anywhere()
 

@@ -2,7 +2,8 @@
 
 import _thread
 import logging
-from collections.abc import Callable
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
@@ -26,6 +27,19 @@ def harmless(function: Callable[P, T]) -> Callable[P, T | None]:
             return None
 
     return guarded
+
+
+def start_unseen_by_the_loop(generator: AsyncIterator[T]) -> Awaitable[T | None]:
+    """The first item of a generator that the caller will close, or `None` if it has none.
+
+    An event loop closes every generator whose start it saw, and it is an error for two to close one at once.
+    """
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda generator: None)
+    try:
+        return anext(generator, None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
 
 
 def outside_the_collector(action: Callable[[], object]) -> None:
