@@ -2,14 +2,15 @@
 
 Responses are read as the caller reads them. They are never changed, and no text or header is kept.
 
-| Module                        | Its job                                                    |
-|-------------------------------|------------------------------------------------------------|
-| `_hooks`, `_clients`          | Every hook, and what is particular to each HTTP library    |
-| `_endpoints`                  | Which requests are a model's                               |
-| `_scopes`, `_handover`        | Which block a request belongs to                           |
-| `_attempt`                    | One request, from its sending to its last byte             |
-| `_body`, `_answer`            | From a response's bytes to its usage, with no HTTP library |
-| `_invocation`, `_limits`      | A block's record, and what holds its requests back         |
+| Module                           | Its job                                                    |
+|----------------------------------|------------------------------------------------------------|
+| `_hooks`, `_clients`             | Every hook, and what is particular to each HTTP library    |
+| `_endpoints`                     | Which requests are a model's                               |
+| `_scopes`, `_threads`, `_queues` | Which block a request belongs to                           |
+| `_attempt`                       | One request, from its sending to its last byte             |
+| `_body`, `_answer`               | From a response's bytes to its usage, with no HTTP library |
+| `_invocation`, `_limits`         | A block's record, and what holds its requests back         |
+| `_safety`                        | What keeps the tap from harming the program                |
 """
 
 import sys
@@ -108,7 +109,9 @@ def _outcome(call: Invocation, error: BaseException | None) -> Outcome:
         return Outcome.CANCELLED
     if error is None:
         return Outcome.COMPLETED
-    return Outcome.FAILED if isinstance(error, Exception) else Outcome.CANCELLED
+    if isinstance(error, Exception):
+        return Outcome.FAILED
+    return Outcome.CANCELLED
 
 
 def _end(call: Invocation, outcome: Outcome) -> None:

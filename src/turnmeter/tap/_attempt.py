@@ -8,13 +8,14 @@ import weakref
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
+from typing import Any
 from uuid import uuid4
 
 from .._values.records import Caveat
-from . import _scopes
+from . import _queues, _scopes
 from ._answer import Answer, Report
 from ._body import Body
-from ._endpoints import is_a_model_request, model_in
+from ._endpoints import model_in
 from ._invocation import Invocation, unended
 from ._safety import harmless, outside_the_collector, start_unseen_by_the_loop
 
@@ -66,15 +67,13 @@ class Attempt:
                 _sending.reset(token)
 
     @harmless
-    def note_a_try(self, outcome: object) -> None:
+    def note_a_try(self, outcome: Any) -> None:
         """Take the response or the error of one try on the wire. A transport may retry beneath the hook that counts."""
-        status = getattr(outcome, "status", None)
         if isinstance(outcome, BaseException):
-            is_lost = not _was_never_sent(outcome)
-            self._last_try_was_refused = not is_lost
+            has_failed, is_lost = True, not _was_never_sent(outcome)
         else:
-            is_lost = status in _MAY_BE_BILLED
-            self._last_try_was_refused = isinstance(status, int) and status >= 400 and not is_lost
+            has_failed, is_lost = outcome.status >= 400, outcome.status in _MAY_BE_BILLED
+        self._last_try_was_refused = has_failed and not is_lost
         if is_lost:
             outside_the_collector(self._note_a_lost_try)
 
@@ -190,16 +189,14 @@ def being_sent() -> Attempt | None:
     return attempt if attempt and attempt.is_being_sent else None  # A task may have inherited it.
 
 
-def attempt_for(method: str, url: object, body: object) -> Attempt | None:
-    """The attempt that is about to be made, if this is a model request for some invocation."""
-    path = str(url).partition("?")[0]
-    return attempt_at(path) if is_a_model_request(method, path, body) else None
-
-
 def attempt_at(path: str) -> Attempt | None:
-    """The attempt for a model request, if it is for some invocation."""
-    call, may_be_anothers = _scopes.attribute()
-    return Attempt(call, path, may_be_anothers=may_be_anothers) if call else None
+    """The attempt for a model request that is about to be sent, if it is for some invocation."""
+    scope = _scopes.current.get()
+    if scope is None:
+        _scopes.flag(_scopes.strangers_to(None))
+        return None
+    may_be_anothers = scope.note_a_request() or _queues.may_run_anothers_job(scope)
+    return Attempt(scope.call, path, may_be_anothers=may_be_anothers)
 
 
 def _was_never_sent(error: BaseException) -> bool:

@@ -28,8 +28,9 @@ class Body:
     def take(self, chunk: bytes) -> list[Fields]:
         """The events that this piece completes."""
         self._buffer += chunk
+        pieces = self._whole_frames() if self._has_frames else self._whole_lines(chunk)
         events = []
-        for data in self._whole_frames() if self._has_frames else self._whole_lines(chunk):
+        for data in pieces:
             events += self._parse(data)
         return events
 

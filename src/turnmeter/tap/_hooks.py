@@ -12,7 +12,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from . import _handover
+from . import _queues, _threads
 from ._clients import unread, urllib3
 from ._clients.aiohttp import Aiohttp
 from ._clients.base import iterating, trying, trying_async
@@ -56,10 +56,10 @@ HOOKS: dict[str, Hooks] = {
     "http.client": {"HTTPConnection.putrequest": unread.HttpClient().sending},
     "websockets.client": {"ClientProtocol.send_text": partial(unread.messaging, unread.path_in_websockets)},
     "multiprocessing.process": {"BaseProcess.start": unread.starting_a_process},
-    "threading": {"Thread.start": _handover.starting_a_thread},
-    "concurrent.futures.thread": {"ThreadPoolExecutor.submit": _handover.submitting_a_job},
-    "queue": {"Queue.put": _handover.putting, "Queue.get": _handover.getting},
-    "asyncio": {"Queue.put_nowait": _handover.putting, "Queue.get_nowait": _handover.getting},
+    "threading": {"Thread.start": _threads.starting_a_thread},
+    "concurrent.futures.thread": {"ThreadPoolExecutor.submit": _threads.submitting_a_job},
+    "queue": {"Queue.put": _queues.putting, "Queue.get": _queues.getting},
+    "asyncio": {"Queue.put_nowait": _queues.putting, "Queue.get_nowait": _queues.getting},
 }
 _OPTIONAL = ("queue", "asyncio")  # No request is missed without these, and gevent's queues cannot be hooked.
 

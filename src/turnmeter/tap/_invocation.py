@@ -39,11 +39,16 @@ class Invocation:
         self._id: str = invocation_id or self.key
         self._session_id: str | None = session_id
         self._meter: Meter | Run | None = meter
-        self._run: Run | None = None if isinstance(meter, Meter) else meter
-        self.limits: Limits = Limits(parent.limits if parent else None, self._run, budget)
+        self._run: Run | None = None
+        self.limits: Limits = Limits()
         if parent:
             self._inherit(parent)
-        self._own_meter = Meter("http")
+        if budget:
+            self.limits = self.limits.with_budget(budget)
+        if meter and not isinstance(meter, Meter):
+            self._run = meter
+            self.limits = self.limits.with_run(meter)
+        self._own_meter = Meter("http")  # It makes `record`, whatever the caller does with a meter of theirs.
         self._callers_meters = [each for each in dict.fromkeys([self._meter, self._run]) if each]
         self._in_flight: dict[str, Callable[[], object]] = {}  # how each open request reports what it has read
         self._caveats: set[Caveat] = set()
@@ -59,7 +64,8 @@ class Invocation:
         self.lineage += parent.lineage
         self._session_id = self._session_id or parent._session_id
         self._meter = self._meter or parent._meter
-        self._run = self._run or parent._run
+        self._run = parent._run
+        self.limits = parent.limits
 
     # Requests
 
@@ -90,9 +96,9 @@ class Invocation:
             if self._has_ended:
                 return False
             self._say("usage", request=request, report=report)
-            if self.limits.budgets:
+            for budget in self.limits.budgets:  # Other blocks may share it, and must know of this spend at once.
                 (so_far,) = self._own_meter.pending()
-                self.limits.count_for_now(so_far)
+                budget._hold(so_far)
             return True
 
     def refuse(self, request: str) -> None:
@@ -148,4 +154,5 @@ class Invocation:
             for meter in self._callers_meters:
                 deliveries.callback(meter.feed, message)
             if self._billable_requests:  # A record with no figure would use a budget up, though it spent nothing.
-                deliveries.callback(self.limits.count, self.record)
+                for budget in self.limits.budgets:
+                    deliveries.callback(budget.add, self.record)

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from .._values.money import to_dollars
@@ -27,34 +28,39 @@ class Run(Protocol):
 
     def feed(self, message: object) -> InvocationUsage | None: ...
 
+    async def flush(self) -> None: ...
 
+
+@dataclass(frozen=True)
 class Limits:
-    def __init__(self, outer: "Limits | None", run: Run | None, budget: Budget | None) -> None:
-        self.budgets: list[Budget] = [*outer.budgets] if outer else []
-        self._runs: list[Run] = [*outer._runs] if outer else []
-        self._runs_on_a_loop: list[Run] = [*outer._runs_on_a_loop] if outer else []
-        if budget and budget not in self.budgets:
-            self.budgets.append(budget)
-        if run and run not in self._runs:
-            self._runs.append(run)
-            if _is_on_a_loop():
-                self._runs_on_a_loop.append(run)
+    budgets: frozenset[Budget] = frozenset()
+    runs: frozenset[Run] = frozenset()
+    runs_on_a_loop: frozenset[Run] = frozenset()  # those whose block began on an event loop
+
+    def with_budget(self, budget: Budget) -> "Limits":
+        return replace(self, budgets=self.budgets | {budget})
+
+    def with_run(self, run: Run) -> "Limits":
+        limits = replace(self, runs=self.runs | {run})
+        if _is_on_a_loop():
+            return replace(limits, runs_on_a_loop=self.runs_on_a_loop | {run})
+        return limits
 
     async def refresh(self) -> None:
         """A run of `async with` knows others' spend only as it last read it, which after a long tool call is old."""
-        for run in self._runs_on_a_loop:
+        for run in self.runs_on_a_loop:
             with suppress(Exception):  # A run whose database is down says that it is over.
-                await asyncio.wait_for(run.flush(), _PATIENCE)  # type: ignore[attr-defined]
+                await asyncio.wait_for(run.flush(), _PATIENCE)
 
     def refresh_from_a_thread(self) -> None:
         """`refresh`, for a request that is not async. The loop's own thread must not wait for a database."""
-        if self._runs_on_a_loop and not _is_on_a_loop():
+        if self.runs_on_a_loop and not _is_on_a_loop():
             with closing(asyncio.new_event_loop()) as loop:  # `asyncio.run` would unset the thread's own loop.
                 loop.run_until_complete(self.refresh())
 
     def reason_to_stop(self, blind_requests: int) -> str | None:
         """Why no request may be sent, after so many in a row that ended with no figure."""
-        if any(run.is_over for run in self._runs):
+        if any(run.is_over for run in self.runs):
             return "the ledger's run is over its limit"
         for budget in self.budgets:
             if reason := _why_used_up(budget, blind_requests):
@@ -67,16 +73,7 @@ class Limits:
         """Whether a limit would let requests with no figure go on for ever. A budget's allowance bounds a run too."""
         if self.budgets:
             return not all(budget._allowance for budget in self.budgets)
-        return any(run.remaining is not None for run in self._runs)
-
-    def count_for_now(self, record: InvocationUsage) -> None:
-        """Show an open record to every block that shares one of the budgets."""
-        for budget in self.budgets:
-            budget._hold(record)
-
-    def count(self, record: InvocationUsage) -> None:
-        for budget in self.budgets:
-            budget.add(record)
+        return any(run.remaining is not None for run in self.runs)
 
 
 def _why_used_up(budget: Budget, blind_requests: int) -> str | None:

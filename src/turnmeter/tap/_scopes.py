@@ -3,12 +3,12 @@
 A scope is a block, or one call of a carried function. The tasks, threads and pool jobs that it starts are its heirs,
 and their requests are its own. But an heir may be a worker that serves other blocks too. These are the signs of one:
 
-| A request is made                                           | Its record is | And these are `partial` |
-|-------------------------------------------------------------|---------------|-------------------------|
-| with no scope                                               | none          | all open blocks         |
-| after its scope has ended, while other blocks are open      | `shared`      | those blocks            |
+| A request is made                                            | Its record is | And these are `partial` |
+|--------------------------------------------------------------|---------------|-------------------------|
+| with no scope                                                | none          | all open blocks         |
+| after its scope has ended, while other blocks are open       | `shared`      | those blocks            |
 | beside other blocks, by an heir that then outlives the scope | `shared`      | the blocks open by then |
-| by an heir, after an heir took from another block's queue   | `shared`      | that block              |
+| by an heir, after an heir took from another block's queue    | `shared`      | that block              |
 """
 
 import asyncio
@@ -35,37 +35,10 @@ class Job:
 Runner = ref[asyncio.Task[Any]] | Job
 
 
-class Feeders:
-    """The blocks that have put something in one queue."""
-
-    def __init__(self) -> None:
-        self._lineages: dict[str, tuple[str, ...]] = {}  # by key. A queue must not keep a block's meter alive.
-
-    def add(self, call: Invocation) -> None:
-        if call.key not in self._lineages:
-            self.forget_the_ended()
-            self._lineages[call.key] = call.lineage
-
-    def forget(self, key: str) -> None:
-        self._lineages.pop(key, None)
-
-    def forget_the_ended(self) -> None:
-        for key in [*self._lineages]:
-            if key not in unended:
-                self.forget(key)
-
-    def unrelated_to(self, call: Invocation) -> list[str]:
-        """The keys of those that are neither inside `call` nor around it."""
-        lineages = self._lineages.copy()
-        return [key for key, lineage in lineages.items() if key not in call.lineage and call.key not in lineage]
-
-
 class Scope:
     def __init__(self, call: Invocation, caller: FrameType | None = None) -> None:
         self.call = call
         self.is_live = True
-        self.queues_read: set[Feeders] = set()
-        self.queues_read_by_heirs: set[Feeders] = set()
         self._opener = _runner()
         self._generator = caller if caller and _is_a_generator(caller) else None
         self._previous = current.get()
@@ -95,21 +68,25 @@ class Scope:
         runner = _runner()
         return None if runner == self._opener else runner
 
-    def may_serve_another(self) -> bool:
-        """Whether the request that is about to be sent may be another block's, which is then flagged."""
+    def run_an_heir(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+        """Run a thread's whole life, or one job of a pool."""
+        job = Job()
+        token = _job.set(job)
+        try:
+            with bound_to(self):
+                return function(*args, **options)
+        finally:
+            job.is_running = False
+            _job.reset(token)
+
+    def note_a_request(self) -> bool:
+        """Return whether the request that is about to be sent may be another block's, which is then flagged."""
         if not self.is_live:
-            return _flag(_strangers_to(self.call))
+            return flag(strangers_to(self.call))
         heir = self.heir()
-        if heir is None:
-            return False
-        if any(_strangers_to(self.call)):
+        if heir and any(strangers_to(self.call)):
             self._busy_heirs.add(heir)
-        clients: list[str] = []
-        for feeders in [*self.queues_read_by_heirs]:
-            clients += feeders.unrelated_to(self.call)
-            feeders.forget_the_ended()
-        _flag(filter(None, map(unended.get, clients)))
-        return bool(clients)
+        return False
 
     def _is_between_yields(self) -> bool:
         """A generator that has no caller is suspended. If its own task or thread runs on, that is at a `yield`."""
@@ -119,7 +96,7 @@ class Scope:
 
     def _doubt(self) -> None:
         self.call.note(Caveat.SHARED)
-        _flag(_strangers_to(self.call))
+        flag(strangers_to(self.call))
 
 
 current: ContextVar[Scope | None] = ContextVar("turnmeter.scope", default=None)
@@ -129,15 +106,6 @@ _job: ContextVar[Job | None] = ContextVar("turnmeter.job", default=None)
 def enclosing() -> Invocation | None:
     scope = current.get()
     return scope.call if scope and scope.is_live else None
-
-
-def attribute() -> tuple[Invocation | None, bool]:
-    """The invocation for which a request is about to be sent, and whether it may well be another's."""
-    scope = current.get()
-    if scope is None:
-        _flag(_strangers_to(None))
-        return None, False
-    return scope.call, scope.may_serve_another()
 
 
 @contextmanager
@@ -151,20 +119,8 @@ def bound_to(scope: Scope | None) -> Iterator[None]:
             current.set(previous)
 
 
-@contextmanager
-def as_an_heir_of(scope: Scope) -> Iterator[None]:
-    """For a thread's life, or a job's."""
-    job = Job()
-    token = _job.set(job)
-    try:
-        with bound_to(scope):
-            yield
-    finally:
-        job.is_running = False
-        _job.reset(token)
-
-
 def carried(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, with a scope of its own for each call. So a worker that runs it is no heir, and brings no doubt."""
     scope, call = current.get(), enclosing()
 
     def in_the_scope() -> AbstractContextManager[None]:
@@ -174,15 +130,19 @@ def carried(function: Callable[..., Any]) -> Callable[..., Any]:
         with in_the_scope():
             return await coroutine
 
-    async def run_async(*args: Any, **kwargs: Any) -> Any:
-        return await awaited(function(*args, **kwargs))
+    @wraps(function)
+    async def run_async(*args: Any, **options: Any) -> Any:
+        return await awaited(function(*args, **options))
 
-    def run(*args: Any, **kwargs: Any) -> Any:
+    @wraps(function)
+    def run(*args: Any, **options: Any) -> Any:
         with in_the_scope():
-            result = function(*args, **kwargs)
-        return awaited(result) if inspect.iscoroutine(result) else result
+            result = function(*args, **options)
+        if inspect.iscoroutine(result):  # A lambda may only make the coroutine that does the work.
+            return awaited(result)
+        return result
 
-    return wraps(function)(run_async if inspect.iscoroutinefunction(function) else run)
+    return run_async if inspect.iscoroutinefunction(function) else run
 
 
 def leave_all_to_the_parent() -> None:
@@ -214,7 +174,7 @@ def _note_taking_turns(*scopes: Scope) -> None:
         outside_the_collector(partial(scope.call.note, Caveat.APPROXIMATE))
 
 
-def _strangers_to(call: Invocation | None) -> Iterator[Invocation]:
+def strangers_to(call: Invocation | None) -> Iterator[Invocation]:
     """The open blocks other than `call` and those around it."""
     lineage = call.lineage if call else ()
     for other in [*unended.values()]:
@@ -222,7 +182,7 @@ def _strangers_to(call: Invocation | None) -> Iterator[Invocation]:
             yield other
 
 
-def _flag(calls: Iterable[Invocation]) -> bool:
+def flag(calls: Iterable[Invocation]) -> bool:
     """Say that these records may lack a request, and return whether there are any."""
     is_news = [call.note(Caveat.PARTIAL) for call in calls]
     if any(is_news):

@@ -6,10 +6,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from ..._values.records import Caveat
-from .._attempt import Attempt, attempt_for, being_sent, is_idle
+from .._attempt import Attempt, attempt_at, being_sent, is_idle
+from .._endpoints import is_a_model_request
 from .._limits import Stopped
 from .._safety import harmless, logger
-from .._scopes import attribute
 
 # A request that is held back gets a response, since the SDKs retry on any exception, and none on this status.
 HELD_BACK_STATUS = 402
@@ -35,7 +35,7 @@ class Client(ABC):
 
     def sending(self, send: Any) -> Any:
         def hooked(*args: Any, **options: Any) -> Any:
-            attempt = None if is_idle() else self.attempt(args, options)
+            attempt = self._attempt(args, options)
             if attempt is None:
                 return send(*args, **options)
             harmless(attempt.call.limits.refresh_from_a_thread)()
@@ -50,7 +50,7 @@ class Client(ABC):
 
     def sending_async(self, send: Any) -> Any:
         async def hooked(*args: Any, **options: Any) -> Any:
-            attempt = None if is_idle() else self.attempt(args, options)
+            attempt = self._attempt(args, options)
             if attempt is None:
                 return await send(*args, **options)
             await attempt.call.limits.refresh()
@@ -63,13 +63,19 @@ class Client(ABC):
 
         return hooked
 
-    def attempt(self, args: tuple[Any, ...], options: dict[str, Any]) -> Attempt | None:
+    def _attempt(self, args: tuple[Any, ...], options: dict[str, Any]) -> Attempt | None:
+        """The attempt that is about to be made, if this is a model request for some invocation."""
+        if is_idle():
+            return None
         try:
-            return attempt_for(*self.describe(*args, **options))
+            method, url, body = self.describe(*args, **options)
+            path = str(url).partition("?")[0]
+            if is_a_model_request(method, path, body):
+                return attempt_at(path)
         except Exception as error:
             logger.warning("tap: a request of %s cannot be read (%s)", type(self).__name__, type(error).__name__)
             note_what_cannot_be_seen()
-            return None
+        return None
 
     def _refuse(self, reason: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         error = {"message": reason, "error": {"type": "billing_error", "message": reason}}
@@ -99,7 +105,9 @@ def iterating(iterate: Any) -> Any:
         attempt = unread.pop(response, None) if unread else None
         if attempt is None:
             return chunks
-        return attempt.through_async(chunks) if hasattr(chunks, "__aiter__") else attempt.through(chunks)
+        if hasattr(chunks, "__aiter__"):
+            return attempt.through_async(chunks)
+        return attempt.through(chunks)
 
     return hooked
 
@@ -141,6 +149,5 @@ def trying_async(send: Any) -> Any:
 @harmless
 def note_what_cannot_be_seen() -> None:
     """Something has happened that may or may not be a model request."""
-    call, _ = attribute()
-    if call:
-        call.note(Caveat.PARTIAL)
+    if attempt := attempt_at(""):
+        attempt.call.note(Caveat.PARTIAL)

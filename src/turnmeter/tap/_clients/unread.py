@@ -43,8 +43,10 @@ def _note_a_message(connection: object, path: str | None) -> None:
     if path is None:
         note_what_cannot_be_seen()
         return
+    if not path.endswith(_MODEL_SOCKETS):
+        return
     scope = current.get()
-    if not path.endswith(_MODEL_SOCKETS) or (scope and _last_sender.get(connection) == scope.call.key):
+    if scope and _last_sender.get(connection) == scope.call.key:
         return
     if attempt := attempt_at(path):
         _last_sender[connection] = attempt.call.key

@@ -45,7 +45,9 @@ def reading(read: Any) -> Any:
 
 @harmless
 def _take(attempt: Attempt, chunk: bytes | None, amt: int | None = None, *args: Any, **options: Any) -> None:
-    attempt.take(chunk or b"")
-    has_read_all = amt is None or amt < 0
-    if has_read_all or (amt and not chunk):
+    if chunk:
+        attempt.take(chunk)
+    has_asked_for_all = amt is None or amt < 0
+    has_found_no_more = amt != 0 and not chunk
+    if has_asked_for_all or has_found_no_more:
         attempt.finish()
