@@ -181,3 +181,5 @@ def test_misuse_is_named():
         pass
     with pytest.raises(TypeError, match="takes a function"):
         tap.carry(7)
+    with pytest.raises(TypeError, match="inside the generator"):
+        tap.carry(lambda: (yield))

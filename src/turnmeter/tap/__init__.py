@@ -7,12 +7,14 @@ Responses are read as the caller reads them. They are never changed, and no text
 | `_hooks`, `_clients`             | Every hook, and what is particular to each HTTP library    |
 | `_endpoints`                     | Which requests are a model's                               |
 | `_scopes`, `_threads`, `_queues` | Which block a request belongs to                           |
+| `_frames`                        | What kind of code opens a block                            |
 | `_attempt`                       | One request, from its sending to its last byte             |
 | `_body`, `_answer`               | From a response's bytes to its usage, with no HTTP library |
 | `_invocation`, `_limits`         | A block's record, and what holds its requests back         |
 | `_safety`                        | What keeps the tap from harming the program                |
 """
 
+import inspect
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -23,7 +25,7 @@ from .._streams.meter import Meter
 from .._values.records import Caveat, Outcome
 from .._values.shapes import require_text
 from ..budget import Budget
-from . import _hooks, _scopes
+from . import _frames, _hooks, _scopes
 from ._invocation import Invocation
 from ._limits import Run, Stopped
 from ._safety import outside_the_collector
@@ -50,7 +52,10 @@ def invocation(
     A block inside another has a record of its own. It is bound by the outer block's limits, and counts against them.
     """
     if meter is not None and getattr(meter, "harness", None) != "http":
-        raise TypeError('meter must be a Meter("http") or a run of Ledger.track("http"); pass a Budget as budget=')
+        raise TypeError(
+            'meter must be a Meter("http"), or the run in `with ledger.track("http", ...) as run`; '
+            "pass a Budget as budget="
+        )
     if budget is not None and not isinstance(budget, Budget):
         raise TypeError(f"budget must be a Budget, not {type(budget).__name__}")
     require_text("session_id", session_id)
@@ -65,6 +70,8 @@ def carry(function: Callable[P, T]) -> Callable[P, T]:
     """
     if not callable(function):
         raise TypeError(f"carry takes a function, not a {type(function).__name__}: write carry(function)(arguments)")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError("carry cannot bind a generator: open the block inside the generator")
     return _scopes.carried(function)
 
 
@@ -84,9 +91,13 @@ class Block:
     def _enter(self, caller: FrameType) -> Invocation:
         if self._scope:
             raise RuntimeError("this block has been entered already: call tap.invocation() for each invocation")
+        opener = _frames.opener(caller)
+        if _frames.is_a_pools_worker(opener):
+            raise RuntimeError("a block in a plain `def` dependency would not reach its endpoint: use `async def`")
         _hooks.install()
         call = self._begin(_scopes.enclosing())
-        self._scope = _scopes.Scope(call, caller)
+        generator = opener if _frames.is_a_generator(opener) else None
+        self._scope = _scopes.Scope(call, generator)
         self._scope.enter()
         return call
 

@@ -179,7 +179,7 @@ class Attempt:
 
 def is_idle() -> bool:
     """Whether a request that is sent now is none of the tap's business, whatever it is."""
-    if not unended and _scopes.current.get() is None:
+    if not unended and _scopes.in_force() is None:
         return True
     return being_sent() is not None  # One library may send through another, and the outermost counts.
 
@@ -191,7 +191,7 @@ def being_sent() -> Attempt | None:
 
 def attempt_at(path: str) -> Attempt | None:
     """The attempt for a model request that is about to be sent, if it is for some invocation."""
-    scope = _scopes.current.get()
+    scope = _scopes.in_force()
     if scope is None:
         _scopes.flag(_scopes.strangers_to(None))
         return None

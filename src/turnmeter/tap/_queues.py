@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from ._invocation import Invocation, unended
 from ._safety import harmless
-from ._scopes import Scope, current, flag
+from ._scopes import Scope, flag, in_force
 
 _STACKS = (queue.LifoQueue, asyncio.LifoQueue)  # These hold a pool's connections, and not jobs.
 
@@ -68,7 +68,7 @@ def getting(get: Any) -> Any:
 
 def _noting(note: Callable[[Scope, object], object], method: Any) -> Any:
     def hooked(jobs: object, *args: Any, **options: Any) -> Any:
-        scope = current.get()
+        scope = in_force()
         if scope and not isinstance(jobs, _STACKS):
             note(scope, jobs)
         return method(jobs, *args, **options)

@@ -13,6 +13,7 @@ and their requests are its own. But an heir may be a worker that serves other bl
 
 import asyncio
 import inspect
+import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -36,31 +37,34 @@ Runner = ref[asyncio.Task[Any]] | Job
 
 
 class Scope:
-    def __init__(self, call: Invocation, caller: FrameType | None = None) -> None:
+    def __init__(self, call: Invocation, generator: FrameType | None = None) -> None:
         self.call = call
         self.is_live = True
         self._opener = _runner()
-        self._generator = caller if caller and _is_a_generator(caller) else None
-        self._previous = current.get()
+        self._generator = generator  # the frame that opened the block, if that is a generator's
+        self._previous = in_force()
         self._busy_heirs: set[Runner] = set()  # those that made requests while other blocks were open
 
     def enter(self) -> None:
         outer = self._previous
         if self._generator and outer and outer._is_between_yields():
             _note_taking_turns(outer, self)
-        current.set(self)
+        if self._generator:
+            _by_frame[self._generator] = self
+        _current.set(self)
 
     def leave(self) -> None:
         self.is_live = False
-        inner = current.get()  # A generator may be closed in another context, or out of turn.
+        inner = _current.get()  # A generator may be closed in another context, or out of turn.
         if inner is self:
-            current.set(self._previous)
+            _current.set(self._previous)
         elif inner and inner._previous is self:
             inner._previous = self._previous
             _note_taking_turns(self, inner)
+        self._leave_the_generator()
         self._previous = None
-        self._generator = None
-        if any(map(_is_running, [*self._busy_heirs])):
+        heirs = self._busy_heirs - {_runner()}  # Each step of an async generator may be a task, and this is the last.
+        if any(map(_is_running, heirs)):
             outside_the_collector(self._doubt)
 
     def heir(self) -> Runner | None:
@@ -72,10 +76,13 @@ class Scope:
         """Run a thread's whole life, or one job of a pool."""
         job = Job()
         token = _job.set(job)
+        if self._generator:  # The job may switch to a copy of a step's context, as LangGraph's do.
+            _by_frame[sys._getframe()] = self
         try:
             with bound_to(self):
                 return function(*args, **options)
         finally:
+            _by_frame.pop(sys._getframe(), None)
             job.is_running = False
             _job.reset(token)
 
@@ -88,6 +95,22 @@ class Scope:
             self._busy_heirs.add(heir)
         return False
 
+    def is_inside(self, outer: "Scope") -> bool:
+        previous = self._previous
+        if previous is None:
+            return False
+        return previous is outer or previous.is_inside(outer)
+
+    def _leave_the_generator(self) -> None:
+        generator, outer = self._generator, self._previous
+        if generator is None:
+            return
+        self._generator = None
+        if outer and outer._generator is generator:  # One generator has opened both.
+            _by_frame[generator] = outer
+        else:
+            _by_frame.pop(generator, None)
+
     def _is_between_yields(self) -> bool:
         """A generator that has no caller is suspended. If its own task or thread runs on, that is at a `yield`."""
         if self._generator is None or self.heir():
@@ -99,29 +122,55 @@ class Scope:
         flag(strangers_to(self.call))
 
 
-current: ContextVar[Scope | None] = ContextVar("turnmeter.scope", default=None)
+_current: ContextVar[Scope | None] = ContextVar("turnmeter.scope", default=None)
 _job: ContextVar[Job | None] = ContextVar("turnmeter.job", default=None)
+_by_frame: dict[FrameType, Scope] = {}  # the open blocks of generators, by their own frames and those of their heirs
+
+
+def in_force() -> Scope | None:
+    """The scope of the code that is running.
+
+    A context holds it, but a generator has no context of its own. Starlette runs each step of a plain one in a new
+    context, which has lost the block that an earlier step opened. That block is found on the stack.
+    """
+    in_context = _current.get()
+    if not _by_frame:
+        return in_context
+    on_the_stack = _nearest_on_the_stack()
+    if on_the_stack is None:
+        return in_context
+    is_lost = in_context is None or on_the_stack.is_inside(in_context)
+    return on_the_stack if is_lost else in_context
+
+
+def _nearest_on_the_stack() -> Scope | None:
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if scope := _by_frame.get(frame):
+            return scope
+        frame = frame.f_back
+    return None
 
 
 def enclosing() -> Invocation | None:
-    scope = current.get()
+    scope = in_force()
     return scope.call if scope and scope.is_live else None
 
 
 @contextmanager
 def bound_to(scope: Scope | None) -> Iterator[None]:
-    previous = current.get()
-    current.set(scope)
+    previous = _current.get()
+    _current.set(scope)
     try:
         yield
     finally:
-        if current.get() is scope:
-            current.set(previous)
+        if _current.get() is scope:
+            _current.set(previous)
 
 
 def carried(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, with a scope of its own for each call. So a worker that runs it is no heir, and brings no doubt."""
-    scope, call = current.get(), enclosing()
+    scope, call = in_force(), enclosing()
 
     def in_the_scope() -> AbstractContextManager[None]:
         return _working_for(call) if call else bound_to(scope)
@@ -148,7 +197,8 @@ def carried(function: Callable[..., Any]) -> Callable[..., Any]:
 def leave_all_to_the_parent() -> None:
     """A forked child must not write to its parent's records, nor wait for their locks."""
     unended.clear()
-    current.set(None)
+    _by_frame.clear()
+    _current.set(None)
 
 
 @contextmanager
@@ -159,13 +209,6 @@ def _working_for(call: Invocation) -> Iterator[None]:
         yield
     finally:
         scope.leave()
-
-
-def _is_a_generator(frame: FrameType) -> bool:
-    """One that `contextlib` drives is a `with` block in disguise, and does not count."""
-    if frame.f_back and frame.f_back.f_globals.get("__name__") == "contextlib":
-        return False
-    return bool(frame.f_code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR))
 
 
 def _note_taking_turns(*scopes: Scope) -> None:

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ._scopes import Scope, bound_to, current
+from ._scopes import Scope, bound_to, in_force
 
 
 def starting_a_thread(start: Any) -> Any:
     def hooked(thread: threading.Thread, *args: Any, **options: Any) -> Any:
-        if scope := current.get():
+        if scope := in_force():
             _bind(thread, scope)
         return start(thread, *args, **options)
 
@@ -29,7 +29,7 @@ def _bind(thread: threading.Thread, scope: Scope) -> None:
 
 def submitting_a_job(submit: Any) -> Any:
     def hooked(pool: Any, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-        scope = current.get()
+        scope = in_force()
         pickles_its_jobs = type(pool).__name__ == "InterpreterPoolExecutor"
         if scope is None or pickles_its_jobs:
             return submit(pool, function, *args, **options)

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 from .._attempt import Attempt, attempt_at, is_idle
 from .._safety import harmless
-from .._scopes import current, enclosing
+from .._scopes import enclosing, in_force
 from .base import Client, note_what_cannot_be_seen
 
 _MODEL_SOCKETS = ("/realtime", "/responses", "BidiGenerateContent", "BidiGenerateContentConstrained")
@@ -45,7 +45,7 @@ def _note_a_message(connection: object, path: str | None) -> None:
         return
     if not path.endswith(_MODEL_SOCKETS):
         return
-    scope = current.get()
+    scope = in_force()
     if scope and _last_sender.get(connection) == scope.call.key:
         return
     if attempt := attempt_at(path):
