@@ -144,3 +144,12 @@ def test_a_log_that_is_added_after_its_streams_is_not_charged_again(ledger):
     for record in logs.read(pair.folder / "home"):
         ledger.add(record, tenant="acme")
     assert charged(ledger) == pytest.approx(sum(invocation["cost"] for invocation in pair.invocations))
+
+
+@pytest.mark.parametrize("name", ["codex/app-fork-v0.104.0", "qwen/defaults"])
+def test_a_second_delivery_changes_no_figure_even_after_a_cut_at_the_first_line(ledger, name):
+    recording = RECORDINGS[name]
+    once = deliver(ledger, recording.lines(), recording.harness, tenant="once")
+    for lines in (recording.lines()[:2], recording.lines(), recording.lines()):
+        again = deliver(ledger, lines, recording.harness)
+    assert again == once

@@ -30,7 +30,7 @@ def joined(old: Part, charged: InvocationUsage | None, new: Part, neighbours_of:
         has_past=old.has_past or new.has_past,
         began=min(old.began, new.began),
     )
-    if old.told and new.told and old.run_id != new.run_id:
+    if old.told and new.told:
         part = part.having(is_resumed=old.is_resumed and new.is_resumed)
     return part.having(is_open=part.is_open and not part.is_finished)
 

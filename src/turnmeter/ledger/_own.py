@@ -133,8 +133,6 @@ class Own:
         part = part.having(told=record, step=place.step, mark=place.mark, is_open=is_open)
         if place.source:
             part = part.having(source=session_of(self._terms.harness, place.source))
-        if place.step and place.step.is_resumed:
-            part = part.having(is_resumed=True)
         if place.step and self._first_session is None:
             self._first_session = part.session
         if part.session == self._first_session:  # a fork can only be the first session of its process

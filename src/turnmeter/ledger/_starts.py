@@ -73,7 +73,7 @@ def start_of(part: Part, step: FirstStep, neighbours: Sequence[Part]) -> Start |
         highest = max([*promised, *likely], key=lambda start: size_of(start.mark))
         return _unproven(step, highest, is_promised=highest in promised, is_own=bool(own))
 
-    if _was_seen_to_begin([part, *of_session]):
+    if _was_seen_to_begin(part, step, of_session):
         caveat = doubt_of(step) if _is_too_large(step, zero) else None
         return zero._replace(caveat=add_caveats(caveat, step.caveat))
     return None
@@ -105,10 +105,12 @@ def _unproven(step: FirstStep, start: Start, *, is_promised: bool, is_own: bool)
     return start._replace(caveat=add_caveats(caveat, step.caveat))
 
 
-def _was_seen_to_begin(parts: Sequence[Part]) -> bool:
-    if any(part.has_past for part in parts):
+def _was_seen_to_begin(part: Part, step: FirstStep, of_session: Sequence[Part]) -> bool:
+    if any(each.has_past for each in (part, *of_session)):
         return False
-    return any(not part.is_resumed for part in parts)
+    if not part.is_resumed and not step.is_resumed:
+        return True
+    return any(not other.is_resumed for other in of_session)
 
 
 def _is_before(other: Part, part: Part) -> bool:
