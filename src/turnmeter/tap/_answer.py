@@ -51,6 +51,8 @@ class Report(NamedTuple):
 
 
 class Answer:
+    """Gathers what the events of one response say. Its usage is final only once the model has stopped."""
+
     def __init__(self, model_in_the_path: str | None) -> None:
         self._model_in_the_path = model_in_the_path
         self._model: str | None = None
@@ -98,8 +100,10 @@ class Answer:
     def report(self) -> Report:
         model = self._model_in_the_path or self._model
         parts = readable(self._parts, model)
-        is_unfamiliar = bool(parts) and has_unknown_count(self._normalize, self._usage)
-        if not parts:
+        if parts:
+            is_unfamiliar = has_unknown_count(self._normalize, self._usage)
+        else:
+            is_unfamiliar = False
             parts = [Part(model, readable(_counted_by_bedrock, self._bedrock_counts))]
         is_whole = self.is_final and not self._has_unread_work
         return Report(parts, self._tier, self._region, self._searches, is_whole, is_unfamiliar)
@@ -135,10 +139,11 @@ class Answer:
         usage = body.get("usage") or dig(body, "x_groq", "usage")
         self._take(openai.normalize, body.get("model"), usage)
         self._tier = text(body.get("service_tier")) or self._tier
-        is_whole = body.get("object") == "chat.completion"
-        choices = map(fields, items(body["choices"]))
-        if is_whole or any(choice.get("finish_reason") for choice in choices):
+        if body.get("object") == "chat.completion":  # This is a whole response, and no chunk of a stream.
             self._has_stopped = True
+        for choice in map(fields, items(body["choices"])):
+            if choice.get("finish_reason"):
+                self._has_stopped = True
 
     def _read_response(self, body: Fields) -> None:
         """An object of the Responses API, or a list of embeddings."""
@@ -192,11 +197,13 @@ def _is_a_billed_search(item: Fields) -> bool:
 
 def _gemini_tier(usage: Fields) -> str | None:
     """The Gemini API has `serviceTier`, and Vertex a `trafficType` such as `ON_DEMAND_FLEX`."""
-    named = text(usage.get("serviceTier") or usage.get("trafficType")) or ""
-    tier = named.lower().removeprefix("on_demand").removeprefix("_")
-    if not tier or tier.endswith("unspecified"):
+    named = text(usage.get("serviceTier") or usage.get("trafficType"))
+    if not named:
         return None
-    return tier
+    tier = named.lower()
+    if tier == "on_demand" or tier.endswith("unspecified"):
+        return None
+    return tier.removeprefix("on_demand_")
 
 
 def _gemini_searches(candidate: Fields, model: str | None) -> int:

@@ -1,12 +1,13 @@
 """aiohttp, below the async sides of google-genai and LiteLLM. A request that is held back raises `Stopped`."""
 
-from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any
 
 from .._attempt import Attempt
 from .base import Client
 
 _READS = ("read", "readline", "readany", "readuntil", "readexactly", "readchunk")
+_ITERATORS = ("iter_any", "iter_chunked", "iter_chunks")
 
 
 class Aiohttp(Client):
@@ -30,6 +31,8 @@ class _Content:
         self._attempt = attempt
 
     def __getattr__(self, name: str) -> Any:
+        if name in _ITERATORS:  # The reader's own iterators then read through this object.
+            return partial(getattr(type(self._content), name), self)
         member = getattr(self._content, name)
         if name not in _READS:
             return member
@@ -43,20 +46,5 @@ class _Content:
 
         return read
 
-    # These are the reader's own iterators, over this object's reading.
-
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        return self._iterator("__aiter__")
-
-    def iter_any(self) -> AsyncIterator[bytes]:
-        return self._iterator("iter_any")
-
-    def iter_chunked(self, n: int) -> AsyncIterator[bytes]:
-        return self._iterator("iter_chunked", n)
-
-    def iter_chunks(self) -> AsyncIterator[tuple[bytes, bool]]:
-        return self._iterator("iter_chunks")
-
-    def _iterator(self, name: str, *args: Any) -> AsyncIterator[Any]:
-        iterator: AsyncIterator[Any] = getattr(type(self._content), name)(self, *args)
-        return iterator
+    def __aiter__(self) -> Any:
+        return type(self._content).__aiter__(self)
