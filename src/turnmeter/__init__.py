@@ -1,7 +1,5 @@
 """What one invocation of an agent harness used and cost. Every figure is exact, absent, or has a caveat."""
 
-import sys as _sys
-
 from ._accounting.account import SessionAccount
 from ._accounting.steps import CumulativeCostTracker
 from ._streams.meter import Meter, MeterState
@@ -33,9 +31,3 @@ __all__ = [
     "normalize",
     "register_adapter",
 ]
-
-# A pickle names the module of its class, and these are the ones that 0.1.0 and 0.2.0 wrote. All classes that were in
-# one of them are found here now, but for `Baseline`.
-for _old in ("_usage", "_invocation", "_meter"):
-    _sys.modules[f"{__name__}.{_old}"] = _sys.modules[__name__]
-_sys.modules[f"{__name__}._cumulative"] = _sys.modules[CumulativeCostTracker.__module__]

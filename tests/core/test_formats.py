@@ -96,13 +96,6 @@ def test_what_a_release_stored_opens_whole(release):
         assert model.model_validate_json(text).model_dump(mode="json") == json.loads(text)
 
 
-def test_what_0_2_0_pickled_opens_with_the_fields_added_since():
-    record, state, total, estimate = pickle.loads((STORED / "pickled-0.2.0.pickle").read_bytes())
-    assert record == InvocationUsage.model_validate_json((STORED / "record-0.2.0.json").read_text())
-    assert state == MeterState.model_validate_json((STORED / "state-0.2.0.json").read_text())
-    assert (record.key, total.tokens, estimate.high) == (None, record.tokens, 2)
-
-
 def test_what_0_3_0_pickled_opens_whole():
     record, state, total, [line] = pickle.loads((STORED / "pickled-0.3.0.pickle").read_bytes())
     assert record == InvocationUsage.model_validate_json((STORED / "record-0.3.0.json").read_text())

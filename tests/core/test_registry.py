@@ -66,7 +66,7 @@ def test_the_command_recognizes_a_plug_ins_messages(site):
     assert json.loads(output)["tokens"] == {"input": 1, "output": 2}
 
 
-def test_a_users_adapter_from_before_ours_of_that_name_keeps_its_place(own_adapters):
-    mine = Adapter("opencode", print)
-    register_adapter(mine)
-    assert get_adapter("opencode") is mine
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_built_in_name_is_taken(own_adapters, name):
+    with pytest.raises(UsageError, match="replace=True"):
+        register_adapter(Adapter(name, print))

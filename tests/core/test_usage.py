@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from turnmeter import CacheUsage, TokenUsage, UsageError, add_token_usage
+from turnmeter.kit import convention
 from turnmeter.testing import token_usages
 
 LARGEST = 2**63 - 1
@@ -91,3 +92,11 @@ def test_each_count_is_added_and_is_absent_only_if_absent_from_both(a, b):
 @given(token_usages(max_count=LARGEST))
 def test_json_round_trip(usage):
     assert TokenUsage.model_validate_json(usage.model_dump_json()) == usage
+
+
+@pytest.mark.parametrize("name", ["cacheReadTokens", "cacheWriteTokens", "cacheCreationTokens"])
+def test_a_convention_refuses_a_count_of_the_cache_that_it_does_not_read(name):
+    usage = {"inputTokens": 1, name: 2}
+    assert convention(name)(usage) == usage
+    with pytest.raises(UsageError, match=f"{name}=2 belongs to"):
+        convention()(usage)

@@ -15,8 +15,6 @@ HARNESSES = (
 )
 _APIS = ("anthropic", "openai", "gemini", "bedrock", "langchain", "pydantic-ai", "http")
 _BUILT_IN = (*HARNESSES, *_APIS)
-# A user's own adapter under one of the other names may be older than ours, and keeps its place.
-_RESERVED = ("claude", "codex", "acp", "anthropic", "openai", "gemini", "bedrock")
 _loaded: dict[str, Adapter] = {}
 
 
@@ -27,11 +25,11 @@ def _plug_ins() -> "dict[str, EntryPoint]":
 
 
 def _load(name: str) -> Adapter:
-    point = None if name in _RESERVED else _plug_ins().get(name)
-    if point is None and name in _BUILT_IN:
+    if name in _BUILT_IN:
         package = "apis" if name in _APIS else "adapters"
         adapter: Adapter = import_module(f"turnmeter.{package}.{name.replace('-', '_')}").ADAPTER
         return adapter
+    point = _plug_ins().get(name)
     if point is None:
         raise UsageError(f"unknown adapter {name!r}; the known ones are {', '.join(adapter_names())}")
     try:
@@ -55,7 +53,7 @@ def adapter_names() -> list[str]:
 
 def register_adapter(adapter: Adapter, *, replace: bool = False) -> None:
     """Make an adapter known by its name. Taking the name of another needs `replace=True`."""
-    taken = adapter.name in _RESERVED or _loaded.get(adapter.name, adapter) != adapter
+    taken = adapter.name in _BUILT_IN or _loaded.get(adapter.name, adapter) != adapter
     if taken and not replace:
         raise UsageError(f"an adapter named {adapter.name!r} exists already; pass replace=True to replace it")
     _loaded[adapter.name] = adapter

@@ -30,9 +30,9 @@ _TELLTALES = frozenset(
     cachedInputTokens cacheWriteInputTokens reasoningOutputTokens
     cached_read_tokens cached_write_tokens thought_tokens cachedReadTokens cachedWriteTokens thoughtTokens
     input_tokens_details prompt_tokens input_token_details cache_read_tokens cache_write_tokens cache
+    cacheReadTokens cacheWriteTokens cacheCreationTokens
     """.split()  # noqa: SIM905
 )
-_MORE_TELLTALES = frozenset({"cacheReadTokens", "cacheWriteTokens", "cacheCreationTokens"})
 
 
 def fields(value: object) -> Fields:
@@ -165,12 +165,9 @@ def details(raw: Fields, name: str) -> Fields:
     raise UsageError(f"{name} must be an object, not {reprlib.repr(value)}")
 
 
-def convention(*own: str, strict: bool = False) -> Callable[[object], Fields]:
-    """A function that gives the fields of a usage object, and refuses the telltale names not in `own`.
-
-    With `strict`, `cacheReadTokens`, `cacheWriteTokens` and `cacheCreationTokens` are telltales too.
-    """
-    foreign = (_TELLTALES | _MORE_TELLTALES if strict else _TELLTALES).difference(own)
+def convention(*own: str) -> Callable[[object], Fields]:
+    """A function that gives the fields of a usage object, and refuses the telltale names not in `own`."""
+    foreign = _TELLTALES.difference(own)
 
     def usage_fields(value: object) -> Fields:
         raw = value if type(value) is dict else fields(value)

@@ -31,7 +31,7 @@ __all__: list[str] = []
 
 _NAMES = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens", "reasoningTokenCount")
 _RUNNING_TOTALS = ("totalInputTokens", "totalOutputTokens", "totalCacheReadTokens", "totalCacheWriteTokens")
-_usage_fields = convention(*_NAMES, strict=True)
+_usage_fields = convention(*_NAMES)
 _OUTCOMES: dict[str | None, Outcome] = {"completed": Outcome.COMPLETED, "aborted": Outcome.CANCELLED}
 
 

@@ -48,7 +48,7 @@ _HARMLESS = (
     *("toolTokenCount", "acceptedPredictionTokens", "rejectedPredictionTokens"),  # parts of the input or the output
     *("lastCallInputTokens", "lastCallOutputTokens"),  # which repeat them
 )
-_usage_fields = convention(*_SNAKE, *_CAMEL, strict=True)
+_usage_fields = convention(*_SNAKE, *_CAMEL)
 OLDEST_EXACT = (1, 0, 60)
 _EVENTS = frozenset(
     {

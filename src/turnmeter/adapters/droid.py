@@ -32,7 +32,7 @@ from turnmeter.kit import (
 __all__: list[str] = []
 
 _NAMES = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheCreationTokens", "thinkingTokens")
-_usage_fields = convention(*_NAMES, strict=True)
+_usage_fields = convention(*_NAMES)
 _OUTCOMES: dict[str | None, Outcome] = {"completed": Outcome.COMPLETED, "cancelled": Outcome.CANCELLED}
 _ZERO = TokenUsage(input=0, output=0)
 

@@ -8,7 +8,7 @@ from turnmeter.kit import convention, disjoint_tokens, fields, items, knows, rea
 __all__: list[str] = []
 
 _CACHE = ("cacheReadInputTokens", "cacheWriteInputTokens")
-_usage_fields = convention(*_CACHE, strict=True)
+_usage_fields = convention(*_CACHE)
 
 
 @knows("inputTokens", "outputTokens", "totalTokens", *_CACHE, "cacheReadInputTokenCount", "cacheWriteInputTokenCount")

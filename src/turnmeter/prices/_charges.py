@@ -11,10 +11,6 @@ from .._values.sums import add_caveats
 from .._values.tokens import Maybe, Value, sum_tokens
 
 
-def _with_flagged(given: dict[str, Any]) -> dict[str, Any]:
-    return {"flagged": given.get("low"), **given} if given.get("caveat") else given
-
-
 class CostEstimate(Value):
     """A range of USD, with the caveat of the figure that it came from. They add up, also with `sum`."""
 
@@ -29,7 +25,9 @@ class CostEstimate(Value):
     @model_validator(mode="before")
     @classmethod
     def _flag_all_by_default(cls, given: Any) -> Any:
-        return _with_flagged(given) if isinstance(given, dict) else given
+        if isinstance(given, dict) and given.get("caveat"):
+            return {"flagged": given.get("low"), **given}
+        return given
 
     @model_serializer(mode="wrap")
     def _leave_out_a_zero(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -37,9 +35,6 @@ class CostEstimate(Value):
         if not self.flagged and not (self.caveat and self.low):  # else it would be read back as all of `low`
             written.pop("flagged", None)
         return written
-
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        super().__setstate__({**state, "__dict__": _with_flagged(state["__dict__"])})
 
     def __add__(self, other: "CostEstimate") -> "CostEstimate":
         if not isinstance(other, CostEstimate):

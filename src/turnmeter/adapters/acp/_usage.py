@@ -15,7 +15,7 @@ _SNAKE = (
 )
 _CAMEL = tuple(map(camel, _SNAKE))
 _FULLER_ROW = ("inputTokens", "outputTokens", "cachedInputTokens", "cachedWriteTokens")
-_usage_fields = convention(*_SNAKE, *_CAMEL, strict=True)
+_usage_fields = convention(*_SNAKE, *_CAMEL)
 
 
 @knows(*_SNAKE, *_CAMEL)

@@ -5,7 +5,7 @@ from turnmeter.kit import Fields, camel, convention, dig, inclusive_tokens, know
 
 _SNAKE = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens", "reasoning_output_tokens")
 _CAMEL = tuple(map(camel, _SNAKE))
-_usage_fields = convention(*_SNAKE, *_CAMEL, strict=True)
+_usage_fields = convention(*_SNAKE, *_CAMEL)
 
 
 @knows(*_SNAKE, *_CAMEL, "total_tokens", "totalTokens")
