@@ -5,6 +5,8 @@ prices them, and a view in `_views` or `_table` prints them.
 """
 
 import argparse
+import atexit
+import gc
 import io
 import logging
 import os
@@ -13,6 +15,7 @@ from collections.abc import Sequence
 
 from .._values.tokens import UsageError
 from ..logs._reading import default_folders
+from ._cache import default_folder
 from ._input import Signals, Stopped, is_log
 from ._options import parse_options
 from ._output import Output
@@ -32,6 +35,8 @@ class _Warnings(logging.Handler):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
+    if argv is None:  # The process is the command's own.
+        _collect_garbage_seldom()
     options = parse_options(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -52,6 +57,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         logger.removeHandler(warnings)
 
 
+def _collect_garbage_seldom() -> None:
+    """Imports, the table of prices and the records all live to the end, so searching them for cycles is wasted."""
+    gc.freeze()
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
 def _run(options: argparse.Namespace, signals: Signals) -> int:
     logs = dict.fromkeys(filter(is_log, options.files))
     streams = [name for name in options.files if name not in logs]
@@ -68,7 +80,8 @@ def _run(options: argparse.Namespace, signals: Signals) -> int:
         worked = [run.meter(name) for name in streams]
         if logs or options.logs:
             looked_in = [*options.files, *map(str, default_folders())] if options.logs else [*logs]
-            worked.append(run.read_logs([*logs], options.since, looked_in))
+            cache = default_folder() if options.logs and not options.no_cache else None
+            worked.append(run.read_logs([*logs], options.since, looked_in, cache))
     except Stopped:
         run.finish()
         raise

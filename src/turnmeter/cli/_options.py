@@ -42,6 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("files", nargs="*", metavar="PATH", help="a process's output, a log, or a folder of logs; - is standard input")
     add("--logs", action="store_true", help="read every harness's default folder of logs")
+    add("--no-cache", action="store_true", help="with --logs, neither use nor write the cache of unchanged sessions")
     add("--by", type=_groupings, metavar="WHAT", help=f"print totals by {', '.join(GROUPINGS)}, or several: day,model")
     add("--since", type=_date, metavar="DATE", help="leave out what started before this local day")
     add("--until", type=_date, metavar="DATE", help="leave out what started after this local day")

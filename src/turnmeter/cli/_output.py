@@ -41,6 +41,7 @@ class Output:
         self._passed_on: set[int] = set()  # the hashes of their keys
         self._rows: list[InvocationUsage] = []
         self._kept = 0
+        self._read_ahead = 0
         self._undated = 0
         # Rows on a terminal are progress enough.
         self._wants_progress = sys.stderr.isatty() and not (is_live and not by and sys.stdout.isatty())
@@ -108,8 +109,16 @@ class Output:
         else:
             self._rows.append(record)
 
+    def note_read_ahead(self, count: int) -> None:
+        """So many more records have been read, and will be added later."""
+        self._read_ahead += count
+        self._show_progress()
+
     def _note_progress(self) -> None:
         self.taken += 1
+        self._show_progress()
+
+    def _show_progress(self) -> None:
         if self._wants_progress and time.monotonic() > self._progress_due:
             self._progress_due = time.monotonic() + 0.1
-            print(f"\r{self.taken:,} invocations read", end="", file=sys.stderr, flush=True)
+            print(f"\r{max(self.taken, self._read_ahead):,} invocations read", end="", file=sys.stderr, flush=True)

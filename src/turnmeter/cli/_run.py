@@ -9,7 +9,8 @@ from pathlib import Path
 from .._streams.lines import messages_in
 from .._streams.meter import Meter
 from .._values.tokens import UsageError
-from ..logs._reading import read_all
+from ..logs._reading import read_found, search_all
+from ._cache import Cache
 from ._input import Signals, Stopped, read_pieces
 from ._output import Output
 from ._state import Baselines
@@ -43,9 +44,10 @@ class Run:
             return False
         return True
 
-    def read_logs(self, paths: list[str], since: date | None, looked_in: list[str]) -> bool:
+    def read_logs(self, paths: list[str], since: date | None, looked_in: list[str], cache: Path | None) -> bool:
         before = self._output.taken
-        records = read_all(paths, since)
+        search = self._signals.wait_for(search_all, paths, since)
+        records = read_found(search, paths, Cache(cache, self._output.note_read_ahead).read)
         while record := self._signals.wait_for(next, records, None):
             self._output.add_stored(record)
         if self._output.taken > before:

@@ -274,4 +274,5 @@ FORMAT: LogFormat[QwenLog] = LogFormat(
     identify=_identify,
     sessions=by_session,
     read=_read,
+    is_read_at_once=True,
 )

@@ -1,6 +1,6 @@
 """From paths to records, over all the formats."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from os import PathLike
 from pathlib import Path
@@ -8,9 +8,11 @@ from typing import Any
 
 from turnmeter import InvocationUsage, UsageError
 
-from ._format import Counterpart, LogFormat
+from ._format import Counterpart, Log, LogFormat
 from ._formats import FORMATS
 from ._search import Search
+
+ReadSessions = Callable[[LogFormat[Any], list[list[Log]]], Iterator[InvocationUsage]]
 
 
 def existing(path: str | PathLike[str]) -> str:
@@ -25,14 +27,23 @@ def default_folders() -> list[Path]:
 
 
 def read_all(roots: Sequence[str], since: date | None = None) -> Iterator[InvocationUsage]:
+    search = search_all(roots, since)
+    yield from read_found(search, roots, lambda format, sessions: format.read(sessions))
+
+
+def search_all(roots: Sequence[str], since: date | None) -> Search:
     """With `since`, sessions that had ended well before that day may be left out."""
     search = Search(FORMATS, since=since)
     for root in roots:
         search.add(root)
     search.add_old_files_that_are_needed()
+    return search
+
+
+def read_found(search: Search, roots: Sequence[str], read: ReadSessions) -> Iterator[InvocationUsage]:
     for format in FORMATS:
         if logs := search.logs.pop(format.harness, None):
-            yield from format.read(format.sessions(logs, roots))
+            yield from read(format, format.sessions(logs, roots))
     yield from search.losses
 
 

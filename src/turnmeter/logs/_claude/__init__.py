@@ -11,7 +11,7 @@ from turnmeter.kit import Fields
 
 from .._format import UUID, LogFormat, folder_from
 from .._search import logs_beside
-from .credit import counterparts, read
+from .credit import counterparts, read, read_with_ties
 from .files import ClaudeLog, by_session, identify, places_beside
 from .totals import baseline
 
@@ -40,6 +40,7 @@ FORMAT: LogFormat[ClaudeLog] = LogFormat(
     identify=identify,
     sessions=_sessions,
     read=read,
+    read_with_ties=read_with_ties,
     counterparts=counterparts,
     baseline=baseline,
 )

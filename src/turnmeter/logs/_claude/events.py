@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from turnmeter import Caveat, Outcome, TokenUsage
-from turnmeter.kit import Fields
+from turnmeter.kit import Fields, four_counts
 
 
 @dataclass(slots=True)
@@ -48,6 +48,18 @@ class Response(Event):
     is_sidechain: bool = False
     is_compaction: bool = False
     is_too_old: bool = False  # to be read exactly
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """What its copies share. A gateway may give every response the same id, so its input is part of that."""
+        if self.message_id and self.tokens and self.tokens.total_input:
+            return self.message_id, four_counts(self.tokens)[:3]
+        return self.uuid, self.time
+
+    @property
+    def launching_calls(self) -> list[str | None]:
+        """The ids of its calls that start a subagent."""
+        return [call for tool, call in self.tools if tool in ("Agent", "Task")]
 
 
 @dataclass(slots=True)
