@@ -14,8 +14,10 @@ from helpers import spend, stored
 from turnmeter import InvocationUsage, MeterState
 
 COMMAND = [sys.executable, "-m", "turnmeter"]
-BUFFERED = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
 PLAIN = RECORDINGS["claude/plain"]
+LOST = InvocationUsage(
+    harness="claude", outcome="unfinished", unprompted=True, tokens_caveat="partial", cost_caveat="partial"
+)
 
 
 def files_of(name):
@@ -119,14 +121,16 @@ def test_bad_input_gets_one_line(run, input, cause):
 
 def test_a_line_above_the_limit_keeps_the_rows_so_far(run):
     clean = files_of("claude/plain")[0].read_bytes()
-    status, out, err = run(clean + b"x" * (2**26 + 1))
-    assert (status, out, "longer than the limit of 64 MiB" in err) == (1, run(clean)[1], True)
+    status, out, err = run("--json", clean + b"x" * (2**26 + 1))
+    assert (status, "longer than the limit of 64 MiB" in err) == (1, True)
+    assert records_in(out) == [*records_in(run("--json", clean)[1]), LOST]
 
 
 @pytest.mark.parametrize("tail", [b'{"a":' * 10**6, b'{"text":"\xe2\x80', b'{\n "a": "' + b'\\"' * 200_000], ids=len)
 def test_a_last_line_that_cannot_be_read_loses_no_row(run, tail):
     clean = files_of("claude/plain")[0].read_bytes()
-    assert run("--json", clean + tail)[:2] == run("--json", clean)[:2]
+    status, out, _ = run("--json", clean + tail)
+    assert (status, records_in(out)) == (0, [*records_in(run("--json", clean)[1]), LOST])
 
 
 def test_a_bad_file_does_not_stop_the_rest(run):
@@ -214,7 +218,6 @@ def test_rows_come_as_invocations_end_and_a_signal_saves_the_state(tmp_path, sto
         stdin=pipe,
         stdout=pipe,
         stderr=pipe,
-        env=BUFFERED,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it as ignored
     ) as process:
         process.stdin.write(result(session_id="s", total_cost_usd=0.5) + b"\n")
@@ -228,7 +231,7 @@ def test_rows_come_as_invocations_end_and_a_signal_saves_the_state(tmp_path, sto
 def test_a_closed_pipe_ends_quietly():
     reading, writing = os.pipe()
     os.close(reading)
-    done = subprocess.run([*COMMAND, *files_of("claude/plain")], stdout=writing, stderr=subprocess.PIPE, env=BUFFERED)
+    done = subprocess.run([*COMMAND, *files_of("claude/plain")], stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
     assert (done.returncode, done.stderr) == (141, b"")
 

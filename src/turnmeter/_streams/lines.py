@@ -9,7 +9,7 @@ from typing import Any
 from pydantic_core import from_json
 
 _OPENS_DOCUMENT = re.compile(r"\s*(\[|\{|\[\s*\{)\s*")
-_STARTS_AS_JSON = re.compile(r'(\[\s*)?\{\s*("|$)')
+_STARTS_AS_JSON = re.compile(r'(\[\s*)?\{\s*("|\{"|$)')
 _OPENS_MESSAGE = re.compile(r'(\[\s*)?\{\s*"[^"]*"\s*:')
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
 _LARGEST_DOCUMENT = 64 * 2**20  # beyond it, one is taken to have been cut off

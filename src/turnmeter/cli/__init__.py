@@ -1,7 +1,7 @@
 """The `turnmeter` command.
 
-`_run` takes records from each input, and `_output` passes each invocation on once. `_groups` sums them, `_pricing`
-prices them, and a view in `_views` or `_table` prints them.
+`_run` takes records from each input, and `_output` passes them on once `_copies` has left one for each invocation.
+`_groups` sums them, `_pricing` prices them, and a view in `_views` or `_table` prints them.
 """
 
 import argparse
@@ -16,13 +16,14 @@ from collections.abc import Sequence
 from .._values.tokens import UsageError
 from ..logs._reading import default_folders
 from ._cache import default_folder
+from ._groups import Groups
 from ._input import Signals, Stopped, is_log
 from ._options import parse_options
-from ._output import Output
+from ._output import Dates, Output
 from ._pricing import Pricing, download_prices
 from ._run import Run
 from ._table import Table
-from ._text import complain
+from ._text import Progress, complain
 from ._views import Csv, JsonLines
 
 __all__ = ["main"]
@@ -74,7 +75,10 @@ def _run(options: argparse.Namespace, signals: Signals) -> int:
     pricing = Pricing(options.rates, apart=options.estimate, model=options.model, default_model=options.default_model)
     view = (JsonLines if options.json else Csv if options.csv else Table)(pricing)
     is_live = len(streams) == 1 and not logs
-    output = Output(view, pricing, options.by, options.since, options.until, is_live=is_live, by_time=bool(logs))
+    groups = Groups(options.by, pricing) if options.by else None
+    shows_live_rows = is_live and groups is None and sys.stdout.isatty()  # Those are progress enough.
+    progress = Progress(is_wanted=not shows_live_rows)
+    output = Output(view, groups, Dates(options.since, options.until), progress, is_live=is_live, by_time=bool(logs))
     run = Run(output, options.harness, options.resumed, options.state, signals)
     try:
         worked = [run.meter(name) for name in streams]

@@ -47,7 +47,7 @@ class _Stamp(NamedTuple):
 
 
 class Cache:
-    """With no folder it keeps nothing, and reads in just the same way. `on_progress` gets each session's records."""
+    """With no folder it keeps nothing, and reads in just the same way. `on_progress` gets counts of records."""
 
     def __init__(self, folder: Path | None, on_progress: Callable[[int], None]) -> None:
         self._on_progress = on_progress
@@ -64,7 +64,9 @@ class Cache:
 
     def _readings(self, format: LogFormat[Any], sessions: list[list[Log]]) -> Iterator[_Reading]:
         if format.is_read_at_once:
-            yield self._reading(format, sessions)
+            reading = self._reading(format, sessions)
+            self._on_progress(len(reading.records))
+            yield reading
             return
         alone = []
         for session in sessions:

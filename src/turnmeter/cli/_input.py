@@ -9,13 +9,13 @@ from typing import Self, TypeVar
 
 from .._streams.lines import decode
 from .._values.tokens import UsageError
-from ..logs._files import COMPRESSED, Unreadable
+from ..logs._files import COMPRESSED, LINE_TOO_LONG, LONGEST_LINE, Unreadable, opened
 from ..logs._formats import FORMATS
 from ..logs._search import identify
+from ._history import is_a_history
 
 T = TypeVar("T")
 
-_LIMIT = 64 * 2**20
 _PIECE = 2**20
 
 
@@ -56,29 +56,44 @@ class Signals:
 
 def is_log(name: str) -> bool:
     """Whether a path is a log or a folder. Nothing is read from a pipe, which could not be read again."""
+    if name == "-":
+        return False
     path = Path(name)
     try:
-        return name != "-" and (path.is_dir() or (path.is_file() and identify(name, FORMATS)[0] is not None))
+        if not path.is_file():
+            return path.is_dir()
+        format, _ = identify(name, FORMATS)
     except (OSError, Unreadable):
-        return name.endswith(COMPRESSED)
+        return name.endswith(COMPRESSED) and not is_a_history(name)
+    return format is not None
+
+
+class EmptyInput(UsageError):
+    pass
 
 
 def read_pieces(name: str, signals: Signals) -> Iterator[str]:
     """The input's text as it arrives, in pieces of whole lines."""
-    rest, is_empty = bytearray(), True
-    try:
-        with nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb") as file:
-            while arrived := signals.wait_for(file.read1, _PIECE):  # type: ignore[union-attr]
-                is_empty = is_empty and not arrived.strip()
-                end = max(arrived.rfind(b"\n"), arrived.rfind(b"\r")) + 1
-                if end:
-                    yield decode(rest + arrived[:end])
-                    rest.clear()
-                rest += arrived[end:]
-                if len(rest) > _LIMIT:
-                    raise UsageError("a line is longer than the limit of 64 MiB")
-    except OSError as error:
-        raise UsageError(error.strerror) from None
+    rest = bytearray()
+    is_empty = True
+    for arrived in _arrivals(name, signals):
+        is_empty = is_empty and arrived.isspace()
+        end = max(arrived.rfind(b"\n"), arrived.rfind(b"\r")) + 1
+        if end:
+            yield decode(rest + arrived[:end])
+            rest.clear()
+        rest += arrived[end:]
+        if len(rest) > LONGEST_LINE:
+            raise UsageError(LINE_TOO_LONG)
     if is_empty:
-        raise UsageError("the input is empty")
+        raise EmptyInput("the input is empty")
     yield decode(rest)
+
+
+def _arrivals(name: str, signals: Signals) -> Iterator[bytes]:
+    try:
+        with nullcontext(sys.stdin.buffer) if name == "-" else opened(name) as file:
+            while arrived := signals.wait_for(file.read1, _PIECE):  # type: ignore[union-attr]
+                yield arrived
+    except (OSError, Unreadable) as error:
+        raise UsageError(str(error)) from None

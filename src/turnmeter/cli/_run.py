@@ -1,6 +1,7 @@
 """Reads one input after another. Each stream is a process of its own, and the baselines pass from each to the next."""
 
 import io
+import os
 from collections.abc import Iterator
 from datetime import date
 from functools import partial
@@ -11,7 +12,8 @@ from .._streams.meter import Meter
 from .._values.tokens import UsageError
 from ..logs._reading import read_found, search_all
 from ._cache import Cache
-from ._input import Signals, Stopped, read_pieces
+from ._history import is_a_history
+from ._input import EmptyInput, Signals, Stopped, read_pieces
 from ._output import Output
 from ._state import Baselines
 from ._stream import OnRecord, Stream
@@ -32,29 +34,42 @@ class Run:
         self._is_utf_8 = True  # the input that is being read
 
     def meter(self, name: str) -> bool:
-        """Return whether it worked. If not, the other inputs are still worth reading."""
-        before = self._output.taken
-        stream = Stream(self._harness, partial(self._new_meter, name), self._output.add, self._output.add_stored)
+        """Read a stream or a history, and return whether it worked. If not, the others are still worth reading."""
+        output = self._output
+        stream = Stream(self._harness, partial(self._new_meter, name), output.add_streamed, output.add_stored)
+        before = output.taken
+        problem = None
+        is_cut_short = False
         try:
             self._feed(stream, name)
-            if self._output.taken == before:
-                raise UsageError(f"no invocation found: {self._why_none(stream)}")
+        except EmptyInput as error:
+            problem = f"{error}. To report on this machine's logs, add --logs" if name == "-" else str(error)
         except UsageError as error:
-            complain(f"{'standard input' if name == '-' else name}: {error}")
-            return False
-        return True
+            problem = str(error)
+            is_cut_short = name == "-" or os.path.exists(name)  # noqa: PTH110
+        problem = problem or stream.damage_to_records
+        if problem is None and output.taken == before:
+            problem = f"no invocation found: {self._why_none(stream)}"
+            is_cut_short = not self._is_utf_8
+        if is_cut_short or stream.has_untold_loss:
+            output.add_loss(stream.harness)
+        if problem:
+            complain(f"{'standard input' if name == '-' else name}: {problem}")
+        return problem is None
 
     def read_logs(self, paths: list[str], since: date | None, looked_in: list[str], cache: Path | None) -> bool:
+        """Read the logs under the paths, and the histories that lie among them. Return whether it worked."""
         before = self._output.taken
-        search = self._signals.wait_for(search_all, paths, since)
-        records = read_found(search, paths, Cache(cache, self._output.note_read_ahead).read)
+        search = self._signals.wait_for(search_all, paths, since, is_a_history)
+        worked = [self.meter(history) for history in search.others]
+        records = read_found(search, paths, Cache(cache, self._output.progress.add).read)
         while record := self._signals.wait_for(next, records, None):
-            self._output.add_stored(record)
+            self._output.add_logged(record)
         if self._output.taken > before:
-            return True
+            return all(worked)
         if paths and since:
             complain(f"no invocation in the logs since {since}")
-            return True
+            return all(worked)
         complain(f"no invocation found: no session made a request in {', '.join(looked_in)}")
         return False
 
@@ -75,7 +90,9 @@ class Run:
     def _lines(self, stream: Stream, name: str) -> Iterator[str]:
         for piece in read_pieces(name, self._signals):
             self._is_utf_8 &= "\0" not in piece and "\N{REPLACEMENT CHARACTER}" not in piece
-            yield from io.StringIO(piece, newline=None)
+            for line in io.StringIO(piece, newline=None):
+                stream.line_number += 1
+                yield line
             if self._output.has_rows_to_print:  # before the command waits for more
                 self._print_rows(stream)
 

@@ -6,15 +6,15 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from pydantic import ValidationError
-
 from .._streams.lines import BrokenMessage, parse
 from .._streams.meter import Meter
 from .._streams.reader import Reader
 from .._streams.registry import HARNESSES, adapter_names, get_adapter
-from .._values.records import InvocationUsage
-from .._values.tokens import UsageError, describe
+from .._values.records import Caveat, InvocationUsage
+from .._values.sums import caveat_in_a_sum
+from .._values.tokens import UsageError
 from ..logs._formats import FORMATS
+from ._history import appends_in, is_a_record, stored_record
 
 OnRecord = Callable[[InvocationUsage], None]
 
@@ -31,13 +31,18 @@ class Stream:
     ) -> None:
         self.meters: dict[str, Meter] = {}
         self.has_broken_json = False
+        self.line_number = 0  # The caller counts, since it joins the lines of a document.
         self._is_named = harness is not None
-        self._harness = harness
+        self.harness = harness
         self._new_meter = new_meter
         self._on_usage = on_usage
         self._on_stored = on_stored
         self._opening: deque[object] | None = deque(maxlen=1000)
         self._is_noise: Callable[[str], object] = lambda line: False
+        self._has_stored_records = False
+        self._has_inexact_record = False
+        self._first_damage: str | None = None
+        self._awaits_a_caveat = False  # Input was lost, and no record since then may be too low.
 
     def feed(self, line: str) -> None:
         if self._is_noise(line):  # such as a text delta, which is not worth parsing
@@ -45,26 +50,66 @@ class Stream:
         try:
             parsed = parse(line)
         except BrokenMessage:
-            self.has_broken_json = True
-            self._pass_on(line)
+            self._on_broken_line(line)
             return
+        if self._has_stored_records and "\0" in line:  # A crash leaves these, and so does `>>` in Windows PowerShell.
+            self._note_damage("it is not UTF-8 text")
         for message in parsed if isinstance(parsed, list) else [parsed]:
             if isinstance(message, dict):
                 self._take(message)
 
+    @property
+    def damage_to_records(self) -> str | None:
+        """The first line of a history that could not be read, and why."""
+        if self._has_stored_records:
+            return self._first_damage
+        return None
+
+    @property
+    def has_untold_loss(self) -> bool:
+        """Once the meters are closed, whether input was lost that no record's caveat tells of."""
+        if self._awaits_a_caveat or self.damage_to_records:
+            return True
+        totals = [meter.total for meter in self.meters.values()]
+        has_had_a_gap = any(total.invocations and not total.tokens_exact for total in totals)
+        return has_had_a_gap and not self._has_inexact_record
+
+    def _on_broken_line(self, line: str) -> None:
+        appends = appends_in(line)
+        if len(appends) > 1 and not self.meters:
+            for append in appends:
+                self.feed(append)
+            return
+        self.has_broken_json = True
+        self._note_damage("it is broken JSON")
+        self._pass_on(line)
+
+    def _note_damage(self, cause: str) -> None:
+        self._awaits_a_caveat = True
+        self._first_damage = self._first_damage or f"line {self.line_number}: {cause}"
+
     def _take(self, message: dict[str, Any]) -> None:
         if any(format.owns(message) for format in FORMATS):
             raise UsageError("a log is read only from disk, with an object on each line: name its path or folder")
-        if "harness" in message and "outcome" in message and "unprompted" in message:
-            self._on_stored(_stored_record(message))
+        if is_a_record(message):
+            self._take_stored(message)
             return
-        harness = self._harness if self._is_named else _sender(message, self._harness)
-        if harness and (harness != self._harness or harness not in self.meters):
-            self._turn_to(harness)
+        sender = self.harness if self._is_named else _sender(message, self.harness)
+        if sender and (sender != self.harness or sender not in self.meters):
+            self._turn_to(sender)
         self._pass_on(message)
 
+    def _take_stored(self, message: dict[str, Any]) -> None:
+        self._has_stored_records = True
+        try:
+            record = stored_record(message)
+        except UsageError as error:
+            self._note_damage(str(error))
+            return
+        self._on_stored(record)
+
     def _turn_to(self, harness: str) -> None:
-        previous, self._harness = self._harness, harness
+        previous, self.harness = self.harness, harness
         self._is_noise = _reader(harness).noise.match
         if harness in self.meters:
             return
@@ -79,20 +124,16 @@ class Stream:
     def _pass_on(self, message: object) -> None:
         if self._opening is not None:
             self._opening.append(message)
-        if self._harness in self.meters:
-            self.meters[self._harness].feed(message)
+        if self.harness in self.meters:
+            self.meters[self.harness].feed(message)
 
     def _on_record(self, record: InvocationUsage) -> None:
         self._opening = None
+        caveat = caveat_in_a_sum(record.tokens, record.tokens_caveat)
+        self._has_inexact_record |= caveat is not None
+        if caveat in (Caveat.PARTIAL, Caveat.APPROXIMATE):
+            self._awaits_a_caveat = False
         self._on_usage(record)
-
-
-def _stored_record(message: dict[str, Any]) -> InvocationUsage:
-    """A line that `--json` printed."""
-    try:
-        return InvocationUsage.model_validate(message)
-    except ValidationError as error:
-        raise UsageError(f"a record is malformed ({describe(error)})") from None
 
 
 def _sender(message: dict[str, Any], current: str | None) -> str | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from ._files import Unreadable
+from ._files import Unreadable, require_a_file
 
 _WRITE_AHEAD_MODE = b"\2"  # in byte 18 of the file
 
@@ -20,6 +20,7 @@ def write_ahead_log(path: str) -> str:
 @contextmanager
 def snapshot(path: str) -> Iterator[sqlite3.Connection]:
     """A read-only connection whose rows are all of one moment. Any failure is raised as `Unreadable`."""
+    require_a_file(path)
     try:
         with closing(sqlite3.connect(_uri(path), uri=True)) as database:
             database.execute("BEGIN")

@@ -8,9 +8,9 @@ import re
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 from turnmeter import Caveat
 from turnmeter.kit import Fields
@@ -24,6 +24,8 @@ logger = logging.getLogger("turnmeter")
 L = TypeVar("L", bound=Log)
 
 COMPRESSED = (".gz", ".zst")
+LONGEST_LINE = 64 * 2**20
+LINE_TOO_LONG = "a line is longer than the limit of 64 MiB"
 _HEAD = 50  # lines in which a log has shown what it is
 _BUFFER = 2**16
 _TAILS = (2**13, 2**17)
@@ -35,21 +37,45 @@ class Unreadable(Exception):
     """A file cannot be read any further. The message says why."""
 
 
-def raw_lines(path: str) -> Iterator[bytes]:
+def require_a_file(path: str) -> None:
+    """Opening a named pipe would wait for a writer, and a device may have no end."""
+    if not os.path.isfile(path) and os.path.exists(path):
+        raise Unreadable("it is not a regular file")
+
+
+@contextmanager
+def opened(path: str) -> Iterator[io.BufferedIOBase]:
+    """A file's bytes, decompressed if its name calls for that. Any failure to read them is raised as `Unreadable`."""
     errors: tuple[type[Exception], ...] = (OSError, EOFError, ImportError, zlib.error)
     try:
         if path.endswith(".zst"):
             zstd = _zstd()
             errors += (zstd.ZstdError,)
-            file: IO[bytes] | io.BufferedIOBase = zstd.open(path)
+            file: io.BufferedIOBase = zstd.open(path)
         elif path.endswith(".gz"):
             file = gzip.open(path)  # noqa: SIM115
         else:
-            file = open(path, "rb", buffering=_BUFFER)  # noqa: SIM115
+            file = io.BufferedReader(io.FileIO(path), _BUFFER)
         with file:
-            yield from file
+            yield file
     except errors as error:
         raise Unreadable(getattr(error, "strerror", None) or str(error)) from None
+
+
+def raw_lines(path: str) -> Iterator[bytes]:
+    require_a_file(path)
+    with opened(path) as file:
+        while line := file.readline(LONGEST_LINE + 1):
+            if len(line) > LONGEST_LINE:
+                raise Unreadable(LINE_TOO_LONG)
+            yield line
+
+
+def small_file(path: str) -> bytes:
+    """All of a side file, or nothing if it cannot be read."""
+    with suppress(Unreadable):
+        return b"".join(raw_lines(path))
+    return b""
 
 
 def _zstd() -> Any:
@@ -97,7 +123,7 @@ def head(path: str) -> Iterator[Fields | None]:
 
 def last_day(path: str) -> str | None:
     """The latest date near the end of a file of JSON Lines. Its own date cannot be trusted, since archives reset it."""
-    if not path.endswith(".jsonl"):
+    if not path.endswith(".jsonl") or not os.path.isfile(path):
         return None
     with suppress(OSError), open(path, "rb", buffering=0) as file:
         size = file.seek(0, os.SEEK_END)

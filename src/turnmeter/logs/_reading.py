@@ -31,9 +31,11 @@ def read_all(roots: Sequence[str], since: date | None = None) -> Iterator[Invoca
     yield from read_found(search, roots, lambda format, sessions: format.read(sessions))
 
 
-def search_all(roots: Sequence[str], since: date | None) -> Search:
+def search_all(
+    roots: Sequence[str], since: date | None, is_wanted_otherwise: Callable[[str], bool] = lambda path: False
+) -> Search:
     """With `since`, sessions that had ended well before that day may be left out."""
-    search = Search(FORMATS, since=since)
+    search = Search(FORMATS, since=since, is_wanted_otherwise=is_wanted_otherwise)
     for root in roots:
         search.add(root)
     search.add_old_files_that_are_needed()

@@ -25,7 +25,10 @@ _JSON_LINES = (".jsonl", *(f".jsonl{ending}" for ending in COMPRESSED))
 
 
 class Search:
-    """Gathers `logs` by harness, and a record in `losses` for each file or folder that cannot be read."""
+    """Gathers `logs` by harness, and a record in `losses` for each file or folder that cannot be read.
+
+    A file that is no log is named in a warning, unless `is_wanted_otherwise`. Then it is among the `others`.
+    """
 
     def __init__(
         self,
@@ -33,9 +36,12 @@ class Search:
         wants: Callable[[str], bool] = lambda name: True,
         *,
         since: date | None = None,
+        is_wanted_otherwise: Callable[[str], bool] = lambda path: False,
     ) -> None:
         self.logs: defaultdict[str, list[Any]] = defaultdict(list)
         self.losses: list[InvocationUsage] = []
+        self.others: list[str] = []
+        self._is_wanted_otherwise = is_wanted_otherwise
         self._formats = formats
         self._wants = wants
         # Two days, for the time zone and for lines that are a little out of order.
@@ -107,11 +113,17 @@ class Search:
         try:
             format, log = identify(path, self._formats)
         except Unreadable as error:
-            self._lose(path, str(error))
+            if self._is_wanted_otherwise(path):
+                self.others.append(path)
+            else:
+                self._lose(path, str(error))
             return
-        if format and log:
-            self.logs[format.harness].append(log)
-        elif not (format or quietly):
+        if format:
+            if log:
+                self.logs[format.harness].append(log)
+        elif self._is_wanted_otherwise(path):
+            self.others.append(path)
+        elif not quietly:
             logger.warning("%r is passed over: it is no harness's log", path)
 
     def _lose(self, path: str, cause: str) -> None:

@@ -18,7 +18,7 @@ from .._format import Log, LogFormat, folder_from
 from .._prompts import by_session, each_once
 from .._search import lost
 from .events import Session
-from .store import count_rewound, stored_requests
+from .store import count_rewound, is_rewound, stored_requests
 
 _FOLDER = "session-state"
 
@@ -80,4 +80,5 @@ FORMAT: LogFormat[CopilotLog] = LogFormat(
     may_start_with=_is_a_start,
     sessions=by_session,
     read=each_once(_read_file),
+    is_restored=is_rewound,
 )

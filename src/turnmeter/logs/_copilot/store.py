@@ -9,7 +9,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
-from turnmeter import Caveat
+from turnmeter import Caveat, InvocationUsage
 from turnmeter.adapters.copilot import normalize
 from turnmeter.kit import Fields, as_time, readable, text
 
@@ -17,6 +17,7 @@ from .._database import snapshot, tables_in
 from .events import Session, size_of
 
 _TABLE = "assistant_usage_events"
+_REWOUND = "rewound-"  # and the number of the prompt
 _USAGE = ("model", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
 
 
@@ -49,12 +50,17 @@ def count_rewound(session: Session, rows: list[Row]) -> None:
     for turn, group in groupby(rewound, attrgetter("turn")):
         requests = [*group]
         start = requests[0].at
-        prompt = session.prompts.aside(start, session.id, f"rewound-{turn}", unprompted=False)
+        prompt = session.prompts.aside(start, session.id, f"{_REWOUND}{turn}", unprompted=False)
         prompt.identify(session.id, "rewound", start.isoformat() if start else None)
         for request in requests:
             prompt.add(prompt.read_tokens(normalize, request.usage), model=text(request.usage["model"]))
     if session.rewound_at and not rewound:
         session.prompts.aside(session.rewound_at, session.id, "rewound").note(Caveat.PARTIAL)
+
+
+def is_rewound(record: InvocationUsage) -> bool:
+    """The database lacks the id of a prompt's event, which its key was made from."""
+    return record.invocation_id is not None and record.invocation_id.startswith(_REWOUND)
 
 
 def _is_accounted_for(session: Session, row: Row) -> bool:

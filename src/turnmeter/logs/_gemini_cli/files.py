@@ -21,10 +21,12 @@ from pathlib import Path
 from turnmeter import Caveat
 from turnmeter.kit import Fields, fields, items, text
 
-from .._files import Unreadable, head, lines, parse_entry, raw_lines
+from .._files import Unreadable, head, lines, parse_entry, raw_lines, small_file
 from .._format import Log
 
 logger = logging.getLogger("turnmeter")
+
+_LARGEST_DOCUMENT = 2**29  # Node.js has no longer string.
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,9 +46,7 @@ class GeminiLog(Log):
 
     def project(self) -> str | None:
         [marker] = self.side_files()
-        with suppress(OSError):
-            return Path(marker).read_text(encoding="utf-8-sig", errors="replace").strip()
-        return None
+        return small_file(marker).decode("utf-8-sig", errors="replace").strip() or None
 
 
 def owns(line: Fields) -> bool:
@@ -108,4 +108,9 @@ def _is_a_document(path: str) -> bool:
 
 
 def _document(path: str) -> Fields | None:
-    return parse_entry(b"".join(raw_lines(path)))
+    document = bytearray()
+    for line in raw_lines(path):
+        document += line
+        if len(document) > _LARGEST_DOCUMENT:
+            raise Unreadable("it is larger than any document that Gemini CLI can write")
+    return parse_entry(bytes(document))
