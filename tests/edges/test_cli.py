@@ -143,7 +143,11 @@ def test_a_bad_file_does_not_stop_the_rest(run):
     [
         ["--model", "m"],
         ["--fresh", "--resumed"],
-        ["--since", "yesterday"],
+        ["--since", "last week"],
+        ["--since", "0d"],
+        ["--since", "9999999999d"],
+        ["--sort", "cost"],
+        ["--markup", "nan"],
         ["--by", "day,hour"],
         ["--json", "--csv"],
         ["--since", "2026-02-02", "--until", "2026-02-01"],

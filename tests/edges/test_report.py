@@ -8,10 +8,14 @@ import re
 import shutil
 import subprocess
 import sys
+from datetime import date, datetime
 
 import pytest
 from corpus import LOGS, RECORDINGS
 from helpers import spend, stored
+from log_lines import answered, asked, write
+
+from turnmeter.logs._formats import FORMATS
 
 HAIKU = "claude-haiku-4-5"  # $1 for a million tokens of input
 ALL_LOGS = LOGS["claude/fork"].home.parents[2]
@@ -59,13 +63,103 @@ def test_rows_of_logs_fit_and_are_in_order_of_time(run):
     assert max(map(len, table.splitlines())) <= 80
 
 
-def test_a_sessions_row_has_its_whole_id_its_date_and_the_end_of_its_project(run):
+def test_a_sessions_row_has_its_whole_id_its_date_its_harness_and_the_end_of_its_project(run, monkeypatch):
     session = "0199aaaa-bbbb-7ccc-8ddd-eeeeffff0000"
     record = on(
         "2026-03-02", 1234, sessionId=session, project="/home/user/src/a/long/way/down/api", tokensCaveat="partial"
     )
     row = run("--by", "session", stored(record))[1].splitlines()[1]
-    assert re.fullmatch(rf"{session}  2026-03-0[23]  …\S*api +1\.2B +\$1,234\.00  >=", row)
+    assert re.fullmatch(rf"{session}  03-0[23]  h +…\S*api +\$1,234\.00  >=", row)
+    monkeypatch.setenv("COLUMNS", "120")
+    row = run("--by", "session", stored(record))[1].splitlines()[1]
+    assert re.fullmatch(rf"{session}  2026-03-0[23]  h +\S*down/api +1\.2B +\$1,234\.00  >=", row)
+
+
+def test_totals_can_be_sorted_by_cost(run):
+    costs = {"a": 2, "b": 5, "c": 3}
+    records = [on("2026-03-02", dollars, sessionId=name) for name, dollars in costs.items()]
+    history = stored(on("2026-03-01", 9, "unlisted", sessionId="d"), *records)
+    assert [each["session"] for each in groups(run, "--by", "session", "--sort", "cost", history)] == [*"bcad"]
+
+
+def test_the_uncertain_part_of_a_total_is_told_by_its_direction(run):
+    caveats = {None: 8, "partial": 4, "shared": 2, "approximate": 1}
+    records = stored(*(on("2026-03-01", dollars, tokensCaveat=caveat) for caveat, dollars in caveats.items()))
+    assert (
+        "Of the total, $4.00 may be too low, $2.00 too high and $1.00 off either way." in run("--by", "day", records)[1]
+    )
+
+
+def test_todays_list_is_not_suggested_for_a_local_model(run):
+    local, hosted = (run(stored(spend(1, model)))[1] for model in ("ollama/qwen3:8b", "brand-new"))
+    assert ("--rates" in local, "--online" in local, "--online" in hosted) == (True, False, True)
+
+
+def test_a_markup_multiplies_the_charge(run):
+    [row] = groups(run, "--by", "day", "--markup", "1.5", stored(on("2026-03-01", 2), on("2026-03-01", 0, cost=4)))
+    assert row["charge"]["low"] == 9
+
+
+@pytest.fixture
+def days_ago(monkeypatch):
+    """Holds the command's today at 31 March."""
+
+    class Day(date):
+        @classmethod
+        def today(cls):
+            return date(2026, 3, 31)
+
+    for module in ("_options", "_remarks"):
+        monkeypatch.setattr(f"turnmeter.cli.{module}.date", Day)
+    return lambda days: datetime(2026, 3, 31 - days, 12).astimezone().isoformat()
+
+
+@pytest.mark.parametrize(
+    ("dates", "days"),
+    [
+        (["--since", "today"], 1),
+        (["--since", "yesterday"], 2),
+        (["--since", "yesterday", "--until", "yesterday"], 1),
+        (["--since", "7d"], 7),
+    ],
+)
+def test_days_may_be_counted_back_from_today(run, days_ago, dates, days):
+    records = stored(*(spend(1, startedAt=days_ago(ago)) for ago in range(10)))
+    assert len(groups(run, "--by", "day", *dates, records)) == days
+
+
+@pytest.mark.parametrize(
+    ("age", "settings", "options", "is_advised"),
+    [
+        (28, {}, [], True),
+        (3, {}, [], False),
+        (3, {}, ["--since", "60d"], True),
+        (28, {}, ["--since", "30d"], False),
+        (28, {"cleanupPeriodDays": 3650}, [], False),
+        (28, {}, [stored(spend(1))], False),
+        (28, {}, ["--csv"], False),
+    ],
+)
+def test_a_report_that_reaches_deleted_logs_says_how_to_keep_them(
+    run, days_ago, tmp_path, monkeypatch, age, settings, options, is_advised
+):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    lines = [asked(0), answered(1, 10, 1)]
+    write(tmp_path / ".claude/projects/p/s1.jsonl", [line | {"timestamp": days_ago(age)} for line in lines])
+    write(tmp_path / ".claude/settings.json", [settings])
+    status, out, _ = run("--logs", "--by", "day", *options)
+    assert (status, "after 30 days: raise cleanupPeriodDays" in out) == (0, is_advised)
+
+
+@pytest.mark.parametrize("variable", [name for format in FORMATS for name in format.variables])
+def test_a_variable_that_names_no_folder_is_named(run, variable, tmp_path, monkeypatch):
+    monkeypatch.setenv(variable, f"{tmp_path}/a,{tmp_path}/b")
+    assert f"turnmeter: {variable} must be one path" in run("--logs")[2]
+
+
+def test_under_cron_the_error_for_empty_input_names_the_option():
+    done = subprocess.run([sys.executable, "-m", "turnmeter"], stdin=subprocess.DEVNULL, capture_output=True)
+    assert (done.returncode, b"add --logs" in done.stderr) == (1, True)
 
 
 def test_a_row_has_one_mark_and_the_legend_only_those_that_are_shown(run):
@@ -74,8 +168,8 @@ def test_a_row_has_one_mark_and_the_legend_only_those_that_are_shown(run):
     assert [row.count(">=") for row in table.splitlines()] == [0, 0, 1, 0, 1]
     first, second = (row.count("█") for row in table.splitlines()[1:3])
     assert second == first // 4 > 0
-    assert notes.splitlines()[0] == "$1.00 of the total is uncertain."
-    assert [line[:2] for line in notes.splitlines() if not line[0].isalnum() and line[0] != "$"] == [">="]
+    assert notes.splitlines()[0] == "Of the total, $1.00 may be too low."
+    assert [line[:2] for line in notes.splitlines() if not line[0].isalnum()] == [">="]
 
 
 def test_an_absent_figure_says_why(run):

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Sequence
 
 from .._values.tokens import UsageError
-from ..logs._reading import default_folders
+from ..logs._reading import default_folders, existing_default_folders
 from ._cache import default_folder
 from ._groups import Groups
 from ._input import Signals, Stopped, is_log
@@ -69,13 +69,19 @@ def _run(options: argparse.Namespace, signals: Signals) -> int:
     logs = dict.fromkeys(filter(is_log, options.files))
     streams = [name for name in options.files if name not in logs]
     if options.logs:
-        logs |= dict.fromkeys(str(folder) for folder in default_folders() if folder.exists())
+        logs |= dict.fromkeys(existing_default_folders())
     if options.online:
         download_prices()
-    pricing = Pricing(options.rates, apart=options.estimate, model=options.model, default_model=options.default_model)
+    pricing = Pricing(
+        options.rates,
+        apart=options.estimate,
+        model=options.model,
+        default_model=options.default_model,
+        markup=options.markup,
+    )
     view = (JsonLines if options.json else Csv if options.csv else Table)(pricing)
     is_live = len(streams) == 1 and not logs
-    groups = Groups(options.by, pricing) if options.by else None
+    groups = Groups(options.by, pricing, dearest_first=options.sort == "cost") if options.by else None
     shows_live_rows = is_live and groups is None and sys.stdout.isatty()  # Those are progress enough.
     progress = Progress(is_wanted=not shows_live_rows)
     output = Output(view, groups, Dates(options.since, options.until), progress, is_live=is_live, by_time=bool(logs))
@@ -89,5 +95,7 @@ def _run(options: argparse.Namespace, signals: Signals) -> int:
     except Stopped:
         run.finish()
         raise
+    if options.logs:
+        output.advise_on_deleted_logs()
     run.finish()
     return 0 if all(worked) else 1

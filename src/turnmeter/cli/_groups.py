@@ -1,6 +1,6 @@
 """Sums of records that keep their caveats, by period, session, project, harness or model."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from datetime import date, datetime, timedelta
 from typing import TYPE_CHECKING
@@ -38,13 +38,14 @@ class Sum:
         self.unpriced: set[str] = set()  # models that have tokens and no price
         self._amounts: list[CostEstimate] = []  # added up when they are asked for, or have become many
         self._price_caveat: Caveat | None = None
-        self._flagged_cost = 0
+        self._flagged_costs: Counter[Caveat] = Counter()  # in units
+        self._flagged_prices: Counter[Caveat] = Counter()
 
     def add(self, record: InvocationUsage, prices: list[Price]) -> None:
         self.tally.add(record)
         self.first = self.first or record
         if record.cost and record.cost_caveat:
-            self._flagged_cost += to_units(record.cost)
+            self._flagged_costs[record.cost_caveat] += to_units(record.cost)
         for model, amount in prices:
             caveat = caveat_in_a_sum(amount, amount.caveat if amount else record.tokens_caveat)
             self._price_caveat = add_caveats(self._price_caveat, caveat)
@@ -52,6 +53,8 @@ class Sum:
                 self._amounts.append(amount)
             elif record.tokens:
                 self.unpriced.add(model)
+            if amount and amount.caveat:
+                self._flagged_prices[amount.caveat] += to_units(amount.flagged)
         if len(self._amounts) > 100:
             self._add_up()
 
@@ -67,13 +70,19 @@ class Sum:
         return self._amounts[0]
 
     @property
-    def flagged_cost(self) -> float:
-        """The part of the reported cost that has a caveat."""
-        return to_dollars(self._flagged_cost)
+    def dollars(self) -> float | None:
+        """The low end of the price or, where there is none, the reported cost."""
+        return self.price.low if self.price else self.tally.cost
+
+    def flagged(self, caveat: Caveat) -> float:
+        """The part of `dollars` that has this caveat."""
+        units = self._flagged_prices if self.price else self._flagged_costs
+        return to_dollars(units[caveat])
 
 
 class Groups:
-    def __init__(self, by: list[str], pricing: Pricing) -> None:
+    def __init__(self, by: list[str], pricing: Pricing, *, dearest_first: bool) -> None:
+        self._dearest_first = dearest_first
         self.by = by
         self.total = Sum()
         self._pricing = pricing
@@ -96,6 +105,12 @@ class Groups:
             self._sums[tuple(map(names.get, self.by))].add(share, [price for price in prices if price.model == model])
 
     def in_order(self) -> list[tuple[Key, Sum]]:
+        groups = self._by_name()
+        if self._dearest_first:
+            groups.sort(key=lambda group: group[1].dollars or 0, reverse=True)
+        return groups
+
+    def _by_name(self) -> list[tuple[Key, Sum]]:
         """By name, with what has none last. Sessions stay in the order in which they came, which for logs is time's."""
         arrival: dict[str | None, int] = {}
         if "session" in self.by:

@@ -1,20 +1,34 @@
 """The command's options."""
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
-from datetime import date
+from contextlib import suppress
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
+from .._values.shapes import as_cost
 from ._groups import GROUPINGS
 
 
 def _date(words: str) -> date:
+    """A day. `7d` is the first of the last seven, of which today is one."""
+    words = {"today": "1d", "yesterday": "2d"}.get(words.lower(), words)
     try:
+        if last_days := re.fullmatch(r"([1-9]\d*)d", words):
+            return date.today() - timedelta(int(last_days[1]) - 1)
         return date.fromisoformat(words)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{words!r} is not a date such as 2026-12-31") from None
+    except (ValueError, OverflowError):
+        raise argparse.ArgumentTypeError(f"{words!r} is not a day such as 2026-12-31, today, yesterday or 7d") from None
+
+
+def _factor(words: str) -> float:
+    with suppress(ValueError):
+        if factor := as_cost(float(words)):
+            return factor
+    raise argparse.ArgumentTypeError(f"{words!r} is not a factor above 0, such as 1.3")
 
 
 def _groupings(words: str) -> list[str]:
@@ -44,12 +58,19 @@ def _parser() -> argparse.ArgumentParser:
     add("--logs", action="store_true", help="read every harness's default folder of logs")
     add("--no-cache", action="store_true", help="with --logs, neither use nor write the cache of unchanged sessions")
     add("--by", type=_groupings, metavar="WHAT", help=f"print totals by {', '.join(GROUPINGS)}, or several: day,model")
-    add("--since", type=_date, metavar="DATE", help="leave out what started before this local day")
-    add("--until", type=_date, metavar="DATE", help="leave out what started after this local day")
+    add("--sort", choices=["cost"], help="put the dearest totals first")
+    add(
+        "--since",
+        type=_date,
+        metavar="DATE",
+        help="the first local day: 2026-12-31, today, yesterday, or 7d for a week",
+    )
+    add("--until", type=_date, metavar="DATE", help="the last local day")
     form = parser.add_mutually_exclusive_group().add_argument
     form("--json", action="store_true", help="print JSON Lines, not a table")
     form("--csv", action="store_true", help="print CSV, not a table")
     add("--rates", type=Path, metavar="FILE", help="your own USD for a million tokens of each model, as JSON")
+    add("--markup", type=_factor, default=1, metavar="FACTOR", help="multiply every price, as by 1.3")
     add("--online", action="store_true", help="download today's list prices first")
     add("--default-model", metavar="NAME", help="price tokens that name no model as this one")
     add("--estimate", action="store_true", help="add the cost at list prices, apart from the reported one")
@@ -73,12 +94,19 @@ def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--model needs --estimate")
     if options.since and options.until and options.since > options.until:
         parser.error("--since is after --until")
-    if options.files or options.logs:
-        return options
+    if not options.files and not options.logs:
+        _imply_the_input(options)
+    if options.sort and not options.by:
+        parser.error("--sort needs --by, as in --by session")
+    return options
+
+
+def _imply_the_input(options: argparse.Namespace) -> None:
+    """A pipe is read. At a terminal the logs are, and a table of them is by day."""
     if sys.stdin and not sys.stdin.isatty():
         options.files = ["-"]
-        return options
+        return
     options.logs = True
-    if not (options.by or options.json or options.csv):
+    is_a_table = not options.json and not options.csv
+    if is_a_table and not options.by:
         options.by = ["day"]
-    return options

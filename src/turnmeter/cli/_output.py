@@ -6,6 +6,7 @@ from typing import NamedTuple
 from .._values.records import Caveat, InvocationUsage, Outcome
 from ._copies import Copies
 from ._groups import Groups, local_time
+from ._remarks import on_deleted_logs
 from ._text import Progress, complain
 from ._views import View
 
@@ -35,6 +36,8 @@ class Output:
         self.has_printed = False  # any of the latest rows
         self.progress = progress
         self._view = view
+        self._has_a_history = False
+        self._first_logged: dict[str, datetime] = {}  # by harness
         self._groups = groups
         self._dates = dates
         self._is_live = is_live
@@ -59,11 +62,21 @@ class Output:
         self.taken += 1
         self.progress.add(1)
         self._is_live = False
+        self._has_a_history = True
         self._copies.add_stored(record)
 
     def add_logged(self, record: InvocationUsage) -> None:
         self.taken += 1
         self._copies.add_logged(record)
+        if record.started_at:
+            first = self._first_logged.get(record.harness, _LAST)
+            self._first_logged[record.harness] = min(first, record.started_at)
+
+    def advise_on_deleted_logs(self) -> None:
+        """Call it once the default folders are read. Whoever keeps a history needs no advice."""
+        if not self._has_a_history:
+            first_days = {harness: first.date() for harness, first in self._first_logged.items()}
+            self._view.footnotes += on_deleted_logs(first_days, self._dates.since)
 
     def add_loss(self, harness: str | None) -> None:
         """Some input was lost. An absent record for it keeps the total from being exact."""

@@ -20,7 +20,9 @@ class Price(NamedTuple):
 class Pricing:
     """With `apart`, the estimate stands beside the reported cost. Otherwise the one figure to bill replaces it."""
 
-    def __init__(self, rates: Path | None, *, apart: bool, model: str | None, default_model: str | None) -> None:
+    def __init__(
+        self, rates: Path | None, *, apart: bool, model: str | None, default_model: str | None, markup: float
+    ) -> None:
         self.apart = apart
         self.name = "estimate" if apart else "charge"
         self._model = model
@@ -28,11 +30,13 @@ class Pricing:
         try:
             from .. import prices
         except ImportError:
-            if apart or default_model or rates:  # only these options need the extra
+            if apart or default_model or rates or markup != 1:  # only these options need the extra
                 raise
             return
         try:
-            self._prices = prices.Prices(_read_rates(rates) if rates else None, default_model=default_model)
+            self._prices = prices.Prices(
+                _read_rates(rates) if rates else None, default_model=default_model, markup=markup
+            )
         except (UsageError, TypeError) as error:
             raise UsageError(f"{rates}: {error}") from None
 

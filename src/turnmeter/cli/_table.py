@@ -1,7 +1,6 @@
 """The table: which columns each report has, a row's one mark, and the legend."""
 
 import textwrap
-from collections.abc import Iterator
 from functools import reduce
 
 from typing_extensions import override
@@ -13,6 +12,7 @@ from ._cells import ABSENT, COUNTS, MARKS, NO_FIGURE, adding_up, count_cells, do
 from ._groups import PERIODS, Groups, Key, Sum, local_time
 from ._layout import BOLD, CYAN, DIM, GAP, YELLOW, Column, Layout, Row, drawn, screen_width, styled
 from ._pricing import Pricing
+from ._remarks import remarks
 from ._text import printable
 from ._views import View
 
@@ -41,6 +41,7 @@ _TOKEN_CHOICES = (
 _USUAL = {"#": "999", "session": "12345678", "outcome": "unfinished"} | count_cells(disjoint_tokens(*[99_999] * 4))
 _USUAL_MONEY = {"cost": "$99.9999", "estimate": "$99.9999", "mark": ">="}
 _SHORTEST_BAR, _LONGEST_BAR = 10, 30
+_ROOM_FOR_A_SESSION = 100  # columns
 
 
 class Table(View):
@@ -106,7 +107,7 @@ class Table(View):
 
         has_bars = bool(PERIODS.keys() & groups.by) and bool(largest)
         spare = GAP + _SHORTEST_BAR if has_bars and len(groups.by) == 1 else 0
-        layout = Layout(self._choices(_label_choices(groups.by)), [*rows, total], spare=spare)
+        layout = Layout(self._group_choices(groups.by, has_amounts=bool(largest)), [*rows, total], spare=spare)
         longest_bar = min(layout.room - layout.width - GAP, _LONGEST_BAR) if has_bars else 0
         print(layout.header())
         for row, by_name in zip(rows, amounts, strict=True):
@@ -114,14 +115,27 @@ class Table(View):
             print(layout.line(row, after=styled(_bar(share * longest_bar), CYAN)))
         self._end(layout, total, groups.total, places)
 
+    def _group_choices(self, by: list[str], *, has_amounts: bool) -> list[list[Column]]:
+        """A session's id takes half of a narrow terminal, and is kept whole. The year goes, and then the tokens."""
+        if "session" not in by or screen_width() >= _ROOM_FOR_A_SESSION:
+            return self._choices([_label_columns(by, Column("date", "date"))])
+        labels = _label_columns(by, Column("short date", "date"))
+        choices = self._choices([labels])
+        if has_amounts:
+            choices.append([*labels, *self._money_columns()])
+        return choices
+
     # Both
 
     def _choices(self, labels: list[list[Column]]) -> list[list[Column]]:
         """All four counts are worth more than the labels that can be left out."""
-        money = [Column(name, name, is_number=True) for name in self._amounts(Sum())]
         full, short, summed = _TOKEN_CHOICES
         pairs = [(some, tokens) for some in labels for tokens in (full, short)] + [(some, summed) for some in labels]
-        return [[*some, *tokens, *money, Column("mark", "", style=YELLOW)] for some, tokens in pairs]
+        return [[*some, *tokens, *self._money_columns()] for some, tokens in pairs]
+
+    def _money_columns(self) -> list[Column]:
+        amounts = [Column(name, name, is_number=True) for name in self._amounts(Sum())]
+        return [*amounts, Column("mark", "", style=YELLOW)]
 
     def _amounts(self, group: Sum) -> dict[str, float | None]:
         price = group.price.low if group.price else None
@@ -155,27 +169,10 @@ class Table(View):
     def _end(self, layout: Layout, row: Row, total: Sum, places: int) -> None:
         print(layout.rule(), layout.line(row, BOLD), sep="\n", flush=True)
         legend = [f"{MARKS.get(each, NO_FIGURE):3}{words}" for each, words in _LEGEND.items() if each in self._shown]
-        notes = [*self._remarks(total, places), *legend]
+        notes = [*remarks(total, self._pricing, places), *legend, *self.footnotes]
         if notes:
             wrapped = (textwrap.fill(note, screen_width(), subsequent_indent="   ") for note in notes)
             print("", *(styled(note, DIM) for note in wrapped), sep="\n", flush=True)
-
-    def _remarks(self, total: Sum, places: int) -> Iterator[str]:
-        price = total.price
-        if flagged := price.flagged if price else total.flagged_cost:
-            yield f"{dollars(flagged, places)} of the total is uncertain."
-        if price and price.high > price.low:
-            yield f"Some prices are a range, and their top would add {dollars(price.high - price.low, places)}."
-        if price and not price.reported and not self._pricing.apart:
-            yield "Where the harness gave no exact cost, it is estimated from the tokens."
-        if named := sorted(filter(None, total.unpriced)):
-            more = f" and {len(named) - 3} more" if len(named) > 3 else ""
-            models = printable(", ".join(named[:3]))
-            yield f"No price for {models}{more}: try today's list with --online, or give one with --rates."
-        if "" in total.unpriced:
-            yield "Some tokens name no model: price them with --default-model."
-        if not self._pricing.is_installed and total.tally.tokens and total.tally.cost_caveat:
-            yield "Some costs were not reported. To estimate them, install turnmeter[cli]."
 
 
 def _labels_of(number: int, record: InvocationUsage) -> dict[str, str]:
@@ -196,19 +193,22 @@ def _key_cells(by: list[str], key: Key, group: Sum) -> dict[str, str]:
     if "session" in by and group.first:
         started = local_time(group.first.started_at)
         cells = {"date": f"{started:%Y-%m-%d}" if started else "no time", "harness": printable(group.first.harness)}
+        cells["short date"] = f"{started:%m-%d}" if started else ABSENT
         cells["project"] = project_cell(group.first.project)
     for name, value in zip(by, key, strict=True):
         cells[name] = project_cell(value) if name == "project" else printable(value or _NO_KEY.get(name, ABSENT))
     return cells
 
 
-def _label_choices(by: list[str]) -> list[list[Column]]:
-    """A session's row says when and where it was, and by which harness if there is room."""
-    choices = [by]
+def _label_columns(by: list[str], date: Column) -> list[Column]:
+    """A session's row also says when and where it was, and by which harness."""
+    names = [*by]
     if "session" in by:
-        date = [] if PERIODS.keys() & by else ["date"]
-        choices = [[*by, *date, "harness", "project"], [*by, *date, "project"]]
-    return [[_LABELS.get(name, Column(name, name)) for name in dict.fromkeys(names)] for names in choices]
+        if PERIODS.keys().isdisjoint(by):
+            names.append("date")
+        names += ["harness", "project"]
+    known = _LABELS | {"date": date}
+    return [known.get(name, Column(name, name)) for name in dict.fromkeys(names)]
 
 
 def _bar(length: float) -> str:

@@ -18,6 +18,7 @@ class View(ABC):
     """It is given either records and then their end, or groups."""
 
     def __init__(self, pricing: Pricing) -> None:
+        self.footnotes: list[str] = []  # for a person, so only a table prints them
         self._pricing = pricing
 
     def expect(self, records: list[InvocationUsage], *, by_time: bool) -> None:  # noqa: B027

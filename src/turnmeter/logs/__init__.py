@@ -7,7 +7,7 @@ from turnmeter import InvocationUsage, MeterState, UsageError
 
 from .._values.records import require_record
 from ._formats import FORMATS
-from ._reading import counterparts, default_folders, existing, named_after, read_all
+from ._reading import counterparts, existing, existing_default_folders, named_after, read_all
 from ._settle import settled
 
 __all__ = ["read", "settle", "state"]
@@ -20,7 +20,7 @@ def read(path: str | PathLike[str] | None = None, *more: str | PathLike[str]) ->
     once, whatever copies the paths hold. What cannot be read is named in a warning, and has a `partial` record.
     """
     if path is None and not more:
-        return read_all([str(folder) for folder in default_folders() if folder.exists()])
+        return read_all(existing_default_folders())
     return read_all([existing(each) for each in (path, *more) if each is not None])
 
 

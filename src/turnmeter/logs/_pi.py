@@ -210,6 +210,7 @@ FORMAT: LogFormat[PiLog] = LogFormat(
     harness="pi",
     home=_home,
     other_homes=_home_by_its_settings,
+    variables=("PI_CODING_AGENT_SESSION_DIR", "PI_CODING_AGENT_DIR"),
     folders=("sessions",),
     names=re.compile(rf"{_STEM}.+\.jsonl(\.gz|\.zst)?$"),
     owns=_owns,

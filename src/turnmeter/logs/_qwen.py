@@ -268,6 +268,7 @@ FORMAT: LogFormat[QwenLog] = LogFormat(
     harness="qwen",
     home=_home,
     other_homes=_home_by_its_settings,
+    variables=("QWEN_RUNTIME_DIR", "QWEN_HOME"),
     folders=("projects",),
     names=re.compile(r"(?!)"),  # they are named as Claude Code's are
     owns=_owns,

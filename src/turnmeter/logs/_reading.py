@@ -1,5 +1,7 @@
 """From paths to records, over all the formats."""
 
+import logging
+import os
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from os import PathLike
@@ -11,6 +13,8 @@ from turnmeter import InvocationUsage, UsageError
 from ._format import Counterpart, Log, LogFormat
 from ._formats import FORMATS
 from ._search import Search
+
+logger = logging.getLogger("turnmeter")
 
 ReadSessions = Callable[[LogFormat[Any], list[list[Log]]], Iterator[InvocationUsage]]
 
@@ -24,6 +28,16 @@ def existing(path: str | PathLike[str]) -> str:
 
 def default_folders() -> list[Path]:
     return [folder for format in FORMATS for folder in (format.home(), *format.other_homes())]
+
+
+def existing_default_folders() -> list[str]:
+    """A harness that is not installed is passed over, but not in silence if a variable says where it is."""
+    for format in FORMATS:
+        variable = next(filter(os.environ.get, format.variables), None)
+        if variable and not format.home().exists():
+            words = "%s must be one path: %r does not exist, so the logs of %s are left out"
+            logger.warning(words, variable, str(format.home()), format.harness)
+    return [str(folder) for folder in default_folders() if folder.exists()]
 
 
 def read_all(roots: Sequence[str], since: date | None = None) -> Iterator[InvocationUsage]:

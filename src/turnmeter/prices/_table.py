@@ -50,15 +50,22 @@ def fetch_table() -> None:
     set_custom_snapshot(UpdatePrices().fetch())
 
 
-def _look_up(table: DataSnapshot, model: str) -> Listing | None:
+def is_local(model: str) -> bool:
+    """Whether the name is of a model that runs on its user's own machine, which no table has a price for."""
     name = plain_spelling(model)
     if _OLLAMA_TAG.search(name):
+        return True
+    prefix, slash, _ = name.partition("/")
+    return bool(slash and _LOCAL_RUNNER.fullmatch(prefix))
+
+
+def _look_up(table: DataSnapshot, model: str) -> Listing | None:
+    if is_local(model):
         return None
+    name = plain_spelling(model)
     prefix, slash, rest = name.partition("/")
     if not slash:
         return _by_name_alone(table, name, is_its_seller=True)
-    if _LOCAL_RUNNER.fullmatch(prefix):
-        return None
     return (
         _at(table, _seller_named(table, prefix), rest.removeprefix("models/"))
         or _at(table, _maker_of(table, name), name)  # as with `accounts/fireworks/...`

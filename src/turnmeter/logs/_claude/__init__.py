@@ -6,16 +6,29 @@ and `totals` holds the lines against the totals that a process saves.
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from turnmeter.kit import Fields
 
-from .._format import UUID, LogFormat, folder_from
+from .._format import UUID, Expiry, LogFormat, folder_from, settings_in
 from .._search import logs_beside
 from .credit import counterparts, read, read_with_ties
 from .files import ClaudeLog, by_session, identify, places_beside
 from .totals import baseline
 
 _TYPES = ("queue-operation", "api-request-route", "cost-state", "file-history-snapshot", "fork-context-ref")
+_DAYS_KEPT_BY_DEFAULT = 30
+
+
+def _home() -> Path:
+    return folder_from("CLAUDE_CONFIG_DIR", "~/.claude")
+
+
+def _expiry() -> Expiry:
+    days = settings_in(_home()).get("cleanupPeriodDays")
+    if not isinstance(days, int) or days < 1:
+        days = _DAYS_KEPT_BY_DEFAULT
+    return Expiry(days, f"Claude Code deletes logs after {days} days: raise cleanupPeriodDays to keep them.")
 
 
 def _owns(line: Fields) -> bool:
@@ -33,7 +46,9 @@ def _sessions(found: list[ClaudeLog], roots: Sequence[str]) -> list[list[ClaudeL
 
 FORMAT: LogFormat[ClaudeLog] = LogFormat(
     harness="claude",
-    home=lambda: folder_from("CLAUDE_CONFIG_DIR", "~/.claude"),
+    home=_home,
+    variables=("CLAUDE_CONFIG_DIR",),
+    expiry=_expiry,
     folders=("projects",),
     names=re.compile(rf"(agent-.+|{UUID})\.jsonl(\.gz|\.zst)?$|calls\.jsonl\.record$"),
     owns=_owns,

@@ -42,6 +42,7 @@ def _baseline(named: list[CodexLog], thread_id: str) -> Baseline | None:
 FORMAT: LogFormat[CodexLog] = LogFormat(
     harness="codex",
     home=lambda: folder_from("CODEX_HOME", "~/.codex"),
+    variables=("CODEX_HOME",),
     folders=FOLDERS,
     names=re.compile(r"rollout-.+\.jsonl(\.gz|\.zst)?$"),
     owns=_owns,

@@ -74,6 +74,7 @@ def _read_file(log: CopilotLog) -> Iterator[InvocationUsage]:
 FORMAT: LogFormat[CopilotLog] = LogFormat(
     harness="copilot",
     home=lambda: folder_from("COPILOT_HOME", "~/.copilot"),
+    variables=("COPILOT_HOME",),
     folders=(_FOLDER,),
     names=re.compile(r"events\.jsonl(\.gz|\.zst)?$"),
     identify_named=_identify,

@@ -29,6 +29,7 @@ FORMAT: LogFormat[GeminiLog] = LogFormat(
     harness="gemini-cli",
     home=lambda: _user_folder() / ".gemini",
     other_homes=lambda: [_user_folder() / ".cache" / ".gemini"],  # in its macOS sandbox
+    variables=("GEMINI_CLI_HOME",),
     folders=("tmp/*/chats",),
     names=re.compile(r"session-(\d{4}-\d\d-\d\dT\d\d-\d\d|\d{13})-\w+\.jsonl?(\.gz|\.zst)?$"),
     owns=owns,

@@ -73,6 +73,7 @@ def _families(sessions: list[Session]) -> Iterator[list[Session]]:
 FORMAT: LogFormat[Database] = LogFormat(
     harness="opencode",
     home=_home,
+    variables=("OPENCODE_DB",),
     folders=("opencode*.db",),
     names=re.compile(r"opencode.*\.db$"),
     identify_named=lambda path: Database(path, "", ""),
