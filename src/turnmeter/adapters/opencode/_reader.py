@@ -1,4 +1,4 @@
-"""What OpenCode's events mean. Observed from 1.0.185 to 1.19.6.
+"""What OpenCode's events mean. Observed from 1.0.185 to 2.2.5.
 
 Each request is a step, from a `step-start` part to a `step-finish` part with its tokens and cost.
 
@@ -10,6 +10,7 @@ On the server, a prompt runs from the session's `busy` to its `idle`, or until a
 | to 1.3.2 | below the table: a `message.*` event has no `properties.sessionID`, and `run` has no sign  |
 | 1.14.34  | a dropped response is sent again inside one step, and its text part never gets `time.end`  |
 | 2        | a step has no `total`, and the subagent's tool is `subagent`                               |
+| 2        | `run` prints nothing of a compaction, and may print an error before the steps up to it     |
 """
 
 import re
@@ -21,9 +22,9 @@ from typing import Any
 from typing_extensions import override
 
 from turnmeter import Caveat, InvocationUsage, Outcome, SessionAccount, TokenUsage
-from turnmeter.kit import Fields, Recent, RequestReader, as_time, dig, fields, text
+from turnmeter.kit import Fields, Recent, RequestReader, as_time, dig, fields, readable, text
 
-from .usage import read_step
+from .usage import normalize, read_step
 
 _RUN_LINES = ("step_start", "step_finish", "text", "tool_use", "reasoning", "error")
 _SERVER_EVENTS = (
@@ -36,6 +37,8 @@ _SERVER_EVENTS = (
     "message.updated",
     "message.part.updated",
 )
+
+_FALL_OF_A_COMPACTION = 10_000  # tokens of input. Within one prompt it otherwise only grows.
 
 
 class Kind(Enum):
@@ -53,6 +56,8 @@ class _Session:
     is_untitled: bool = False
     is_compacting: bool = False
     last_time: datetime | None = None
+    last_input: int = 0  # of the latest step that `run` printed
+    last_error_time: datetime | None = None  # as `run` printed it
     unended_texts: set[str | None] = field(default_factory=set)  # in the running step
     user_messages: Recent[str | None, Kind | None] = field(default_factory=Recent)  # `None` until a part tells
     models: Recent[str | None, str | None] = field(default_factory=Recent)  # of each answer
@@ -112,17 +117,34 @@ class OpenCodeReader(RequestReader):
         if line["type"] in ("step_start", "error") and not self.is_open(key):
             self.on_start(key, text(part.get("messageID")), at=at)
         account = self.on_work(key)
-        account.describe(ended_at=at)
+        session = self._session(key)
+        is_late = _is_no_later(at, session.last_error_time)
+        if not is_late:
+            account.describe(ended_at=at)
         account.identify(text(part.get("messageID")))
         if line["type"] == "error" and at:  # a refused prompt prints no message id
             account.identify(key, at.isoformat())
         self._on_step(key, part)
+        if line["type"] == "step_finish":
+            self._on_run_step(key, session, part)
         if part.get("tool") in ("task", "subagent"):  # a subagent, whose steps are not printed
             self.on_uncounted_work(key)
         if line["type"] == "error":
+            session.last_error_time = at
             account.is_whole = self._on_error(key, fields(line.get("error")))
-        else:
+        elif not is_late:
             account.is_whole = line["type"] == "step_finish" and part.get("reason") not in ("tool-calls", "unknown")
+            if line["type"] == "step_start":  # The prompt goes on after any error.
+                account.outcome = Outcome.COMPLETED
+
+    def _on_run_step(self, key: str | None, session: _Session, step: Fields) -> None:
+        """In version 2, the only sign of a compaction is that the next step has far less input."""
+        tokens = readable(normalize, step.get("tokens"))
+        if tokens is None or "total" in dig(step, "tokens"):
+            return
+        if session.last_input - tokens.total_input > _FALL_OF_A_COMPACTION:
+            self.on_uncounted_work(key)
+        session.last_input = tokens.total_input
 
     def _on_step(self, key: str | None, part: Fields, model: str | None = None) -> None:
         answer = text(part.get("messageID")) or ""
@@ -137,12 +159,19 @@ class OpenCodeReader(RequestReader):
         if error.get("name") == "ContextOverflowError":
             return False
         self.on_work(key).outcome = Outcome.CANCELLED if error.get("name") == "MessageAbortedError" else Outcome.FAILED
-        self.on_refusal(key)  # a request that was billed has had a `step-start`
+        if "type" in error:  # This is version 2, where it may be a compaction that failed.
+            self.on_uncounted_work(key)
+        else:
+            self.on_refusal(key)  # a request that was billed has had a `step-start`
         return True
 
-    def _on_event(self, key: str | None, kind: object, event: Fields) -> InvocationUsage | None:
+    def _session(self, key: str | None) -> _Session:
         session = self._sessions.get(key) or _Session()
         self._sessions.put(key, session)
+        return session
+
+    def _on_event(self, key: str | None, kind: object, event: Fields) -> InvocationUsage | None:
+        session = self._session(key)
         info = fields(event.get("info"))
         match kind:
             case "session.created" | "session.updated":
@@ -253,6 +282,10 @@ class OpenCodeReader(RequestReader):
         elif part.get("synthetic") is not True:
             kind = Kind.PROMPT
         session.user_messages.put(message, kind or Kind.NOTICE)
+
+
+def _is_no_later(time: datetime | None, other: datetime | None) -> bool:
+    return time is not None and other is not None and time <= other
 
 
 def _session_inside(kind: object, event: Fields) -> str | None:
