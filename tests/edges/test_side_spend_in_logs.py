@@ -336,6 +336,15 @@ def test_gemini_subagents_of_older_versions_are_in_their_prompts(file, header, t
     assert spend(tmp_path) == [(321, None), (5, None)]
 
 
+@pytest.mark.parametrize(("state", "caveat"), [("completed", None), ("error", "partial"), ("cancelled", "partial")])
+def test_a_gemini_subagent_that_broke_off_may_have_lost_a_response(state, caveat, tmp_path):
+    call = answer(2, 1, "invoke_agent")
+    call["toolCalls"][0] |= {"agentId": "child", "resultDisplay": {"isSubagentProgress": True, "state": state}}
+    write(tmp_path / f"{CHAT}.json", chat(0, gemini(1), call, answer(20, 20)))
+    write(tmp_path / "tmp/app/chats/s/child.json", chat(3, gemini(3), answer(4, 300), kind="subagent", session="child"))
+    assert spend(tmp_path) == [(321, caveat)]
+
+
 def test_a_later_file_of_a_gemini_session_is_no_subagent(tmp_path):
     write(tmp_path / f"{CHAT}.json", chat(0, gemini(1), answer(2, 1)))
     write(tmp_path / f"{CHAT}2.json", chat(30, gemini(31), answer(32, 20)))

@@ -114,7 +114,8 @@ class _Session:
 
 def _count(prompt: Prompt, message: Message) -> None:
     asks_a_model = any(call.tool in TOOLS_WITH_A_PROMPT and not call.was_cancelled for call in message.calls)
-    if message.kind is Kind.SUMMARY or asks_a_model:
+    may_have_cut_a_response = any(call.has_broken_off for call in message.calls)
+    if message.kind is Kind.SUMMARY or asks_a_model or may_have_cut_a_response:
         prompt.note(Caveat.PARTIAL, "tokens")
     if message.kind is Kind.DAMAGE:
         prompt.note(Caveat.APPROXIMATE, "tokens")

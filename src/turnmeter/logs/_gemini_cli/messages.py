@@ -35,6 +35,7 @@ class Call(NamedTuple):
     was_cancelled: bool
     time: str
     subagent: str | None  # its id, in the versions that give it
+    has_broken_off: bool  # its subagent did, though the call itself is a success
 
 
 class Message(NamedTuple):
@@ -102,7 +103,9 @@ def _answer(entry: Fields, time: str) -> Message:
 
 def _call(call: Fields, time: str) -> Call:
     was_cancelled = call.get("status") == "cancelled"
-    return Call(text(call.get("name")), was_cancelled, text(call.get("timestamp")) or time, text(call.get("agentId")))
+    has_broken_off = dig(call, "resultDisplay").get("state") in ("error", "cancelled")
+    time = text(call.get("timestamp")) or time
+    return Call(text(call.get("name")), was_cancelled, time, text(call.get("agentId")), has_broken_off)
 
 
 def _without_rewritten_history(messages: dict[str, Message]) -> dict[str, Message]:
