@@ -38,6 +38,10 @@ _COPYING_TAKES = timedelta(seconds=1)
 _ABORTED_TOOL = "aborted by user"  # in its output
 _LONGEST_ABORT = 1000  # bytes of that line
 
+# Since 0.177.4 an item has its place in the history, and the place up to which the latest request was sent.
+_PLACES = re.compile(rb'"history_sequence": ?(\d{1,18}), ?"sampled_through_sequence": ?(\d{1,18})')
+_LONGEST_METADATA = 600  # bytes at the end of a line
+
 _is_never_read = re.compile(
     rb"""\{"timestamp":\ ?"[^"]*+",\ ?(?:"ordinal":\ ?\d++,\ ?)?+"type":\ ?"(?:
         response_item (?!",\ ?"payload":\ ?\{"type":\ ?"web_search_call") | world_state
@@ -53,7 +57,20 @@ _is_never_read = re.compile(
 
 def is_noise(line: bytes) -> bool:
     may_be_an_abort = len(line) < _LONGEST_ABORT and _ABORTED_TOOL.encode() in line
-    return not may_be_an_abort and _is_never_read(line) is not None
+    if may_be_an_abort or not _is_never_read(line):
+        return False
+    places = _PLACES.search(line, len(line) - _LONGEST_METADATA)
+    return places is None or int(places[1]) != int(places[2]) + 1
+
+
+def _opens_a_response(line: Fields) -> bool:
+    """Whether a line is the model's output, and the first item after all that its request held."""
+    sent = dig(line, "metadata").get("sampled_through_sequence")
+    if not isinstance(sent, int) or dig(line, "metadata").get("history_sequence") != sent + 1:
+        return False
+    item = dig(line, "payload")
+    kind = text(item.get("type")) or ""
+    return item.get("role") == "assistant" or kind == "reasoning" or kind.endswith("_call")
 
 
 class Rollout:
@@ -82,6 +99,8 @@ class Rollout:
                 self._on_damage(line)
             else:
                 self._read(kind_of(line), fields(line.get("payload")), text(line.get("timestamp")) or self.log.began)
+                if self._turn and "metadata" in line and _opens_a_response(line):
+                    self._turn.on_response()
             if self._ready:
                 yield from self._ready
                 self._ready.clear()

@@ -2,7 +2,8 @@
 
 A response that was cut has no counts. Its only sign is a *blank*: a `token_count` with nothing new. A compaction and
 an overflow write one too, and before 0.133 so does the start of a request. On a WebSocket there are no blanks, so an
-interrupt has cut a response unless it is seen to have stopped a tool.
+interrupt has cut a response unless it is seen to have stopped a tool. There a dropped response shows only if it
+had finished an item: another response then begins, or the turn ends, with no counts in between.
 """
 
 from datetime import datetime, timedelta
@@ -43,6 +44,7 @@ class Turn(SessionAccount):
         self._blanks = 0  # since the last request
         self._last_blank: datetime | None = None
         self._lost_responses = 0
+        self._awaits_counts = False  # of a response that has finished an item
         self._searches: set[object] = set()
         self._blanks_before_last_request = 0
         self.describe(started_at=as_time(time), project=log.cwd)
@@ -75,7 +77,13 @@ class Turn(SessionAccount):
             self._blanks += 1
         self._last_blank = at
 
+    def on_response(self) -> None:
+        if self._awaits_counts:
+            self.mark_uncounted_work()
+        self._awaits_counts = True
+
     def on_request(self, *, opens_with_a_blank: bool) -> None:
+        self._awaits_counts = False
         self._blanks_before_last_request = max(self._blanks - opens_with_a_blank, 0)
         self._lost_responses += self._blanks_before_last_request
         self._blanks = 0
@@ -114,7 +122,7 @@ class Turn(SessionAccount):
         return self.end(self.outcome)
 
     def _lacks_a_request(self) -> bool:
-        if self._lost_responses or self._blanks or self.awaited_subagents:
+        if self._lost_responses or self._blanks or self._awaits_counts or self.awaited_subagents:
             return True
         if self.is_review and not (self.has_subagent_work or self.counted_requests):
             return True
