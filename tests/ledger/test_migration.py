@@ -70,7 +70,8 @@ def test_its_sessions_go_on_and_none_is_charged_from_zero(old):
     [claude] = deliver(ledger, prompt(1, session="s", before=0.3))
     [codex] = deliver(ledger, exec_run(7_000_000), "codex", model=HAIKU)
     assert [(each.tokens.input, each.tokens_caveat) for each in (claude, codex)] == [(1e6, None), (4e6, None)]
-    deliver(ledger, exec_run(1_000_000), "codex", model=HAIKU)
+    for again in (1_000_000, 3_000_000):
+        deliver(ledger, exec_run(again), "codex", model=HAIKU)
     assert charged(ledger) == 8.7
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 from itertools import permutations
+from types import SimpleNamespace
 
 import pytest
 from corpus import PAIRS, RECORDINGS
@@ -153,3 +154,22 @@ def test_a_second_delivery_changes_no_figure_even_after_a_cut_at_the_first_line(
     for lines in (recording.lines()[:2], recording.lines(), recording.lines()):
         again = deliver(ledger, lines, recording.harness)
     assert again == once
+
+
+def test_a_fork_whose_stream_comes_before_its_sources_is_cut_when_that_comes(ledger):
+    execute(ledger, 3, "fork", session_id="t")
+    execute(ledger, 2)
+    assert figures(ledger) == [(1, "approximate"), (2, None)]
+
+
+def test_turn_results_of_a_thread_that_is_said_to_be_new_are_exact(ledger):
+    def turn_result(total):
+        pair = {name: {"inputTokens": n * MILLION, "outputTokens": 0} for name, n in (("total", total), ("last", 1))}
+        return SimpleNamespace(id=f"turn {total}", status="completed", items=[{"type": "commandExecution"}], usage=pair)
+
+    for total in (3, 7):
+        with ledger.track("codex", tenant="acme", session_id="t") as run:
+            if total == 3:
+                run.start("t", resumed=False)
+            run.feed(turn_result(total), session_id="t")
+    assert figures(ledger) == [(3, None), (4, None)]

@@ -56,7 +56,7 @@ CASES = {
     "as does one that another run saw begin": (start(500, [LOOSE.having(is_resumed=False)]), 0),
     "unless a whole witness is smaller": (start(500, [], witness=100, step=ALL, is_resumed=False), (0, "shared")),
     "a resumed one has no start": (start(500, []), None),
-    "nor has one with a past": (start(500, [LOOSE.having(has_past=True)], is_resumed=False), None),
+    "nor has one with a past": (start(500, [LOOSE.having(follows_other_spend=True)], is_resumed=False), None),
 }
 
 

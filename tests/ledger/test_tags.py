@@ -24,7 +24,7 @@ def test_a_run_must_fit_under_every_limit_that_applies_and_the_nearest_refuses(l
     ledger.set_limit("acme", 10, per="day", name="daily")
     ledger.set_limit("acme", 5, tag=ann)
     assert left(ledger, ANN) == {(None, ""): 14, (None, "daily"): 4, (ann, ""): 3}
-    for tags, fits, words in [(ANN, 3, "for user 'ann'"), (BOB, 4, "of the limit 'daily'")]:
+    for tags, fits, words in [(ANN, 3, "for user 'ann'"), (BOB, 4, "10 a day named 'daily'")]:
         deliver(ledger, [], tags=tags, reserve=fits)
         with pytest.raises(LimitReached, match=words) as refusal:
             deliver(ledger, [], tags=tags, reserve=30)

@@ -189,6 +189,12 @@ def covers(tokens: TokenUsage, other: TokenUsage) -> bool:
     return covers_cache and tokens.input >= other.input and tokens.output >= other.output
 
 
+def excess(tokens: TokenUsage, over: TokenUsage) -> TokenUsage:
+    """By how much each of the four disjoint counts is above the other's."""
+    input, read, write, output = (max(a - b, 0) for a, b in zip(four_counts(tokens), four_counts(over), strict=True))
+    return disjoint_tokens(input, output, read, write)
+
+
 def describe(error: ValidationError) -> str:
     """The first fault of a validation, on one line."""
     fault = error.errors()[0]

@@ -27,7 +27,7 @@ def joined(old: Part, charged: InvocationUsage | None, new: Part, neighbours_of:
         floor=next((floor for floor in floors if floor is not None), None),
         promised=_first_promise(session, placed_first, placed_second).promised,
         source=old.source or new.source,
-        has_past=old.has_past or new.has_past,
+        follows_other_spend=old.follows_other_spend or new.follows_other_spend,
         began=min(old.began, new.began),
     )
     if old.told and new.told:
@@ -72,6 +72,8 @@ def _better_log(old: Part, charged: InvocationUsage | None, new: Part) -> Invoca
     if new.kind is Kind.ADDED and _is_our_own(new.logged, old, charged):
         return old.logged
     if old.logged is None or is_better(new.logged, old.logged):
+        return new.logged
+    if new.kind is Kind.LOGGED and new.logged.tokens_caveat is Caveat.SHARED:  # the log has turned out to be mixed up
         return new.logged
     return old.logged
 

@@ -11,7 +11,7 @@ from uuid import uuid4
 
 from .._accounting.place import Place, Places
 from .._accounting.steps import Baseline, in_doubt
-from .._values.records import InvocationUsage
+from .._values.records import Caveat, InvocationUsage
 from ._cut import record_of
 from ._parts import MADE_UP, Part, name_by_counts, name_by_id, name_by_mark, session_of
 from ._priced import Pricing, counted, has_counted
@@ -34,6 +34,7 @@ class Terms:
     model: str | None
     tags: dict[str, str]
     limit: int | None
+    needs_admission: bool
 
 
 class Batch(NamedTuple):
@@ -131,6 +132,9 @@ class Own:
         else:
             part = self.blank(record.session_id).having(names=self.parts[id].names)
         part = part.having(told=record, step=place.step, mark=place.mark, is_open=is_open)
+        has_reset_the_totals = Caveat.COUNTER_RESET in (record.tokens_caveat, record.cost_caveat)
+        if has_reset_the_totals and not place.was_answered:
+            part = part.having(reserve=0)  # a command such as `/clear` has no figure, and nothing to stand in for
         if place.source:
             part = part.having(source=session_of(self._terms.harness, place.source))
         if place.step and self._first_session is None:
@@ -160,7 +164,7 @@ class Own:
         if part.step is None or part.session is None:
             return []
         if part.session not in self.neighbours:
-            return [Part(names=("unread",), session=part.session, has_past=True)]
+            return [Part(names=("unread",), session=part.session, follows_other_spend=True)]
         return self.neighbours[part.session] + self.neighbours.get(part.source, [])
 
     # Other tenants' sessions on a shared server

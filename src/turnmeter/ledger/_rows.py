@@ -24,12 +24,18 @@ _HIGHEST_FIRST = _IN_SESSION.order_by(records.c.size.desc())
 _LATEST = _HIGHEST_FIRST.limit(_BELOW)
 _HIGHEST_MARK = _HIGHEST_FIRST.where(records.c.has_mark).limit(1)
 _ONE_OF_A_KIND = _IN_SESSION.where(records.c.kind == bindparam("its_kind")).limit(1)
-_UP_TO = _LATEST.where(records.c.size <= bindparam("its_size"))
+_is_a_migrated_state = (records.c.kind == Kind.SIGN) & records.c.has_mark
+_UP_TO = _LATEST.where((records.c.size <= bindparam("its_size")) | _is_a_migrated_state)
 _LOOSE = _LATEST.where(~records.c.has_mark)
 _MARKS_OF_SIZES = _ALL.where(records.c.size.in_(bindparam("sizes", expanding=True)), records.c.has_mark).limit(_BELOW)
 _is_above = records.c.size >= bindparam("its_size")
 _STEPS_ABOVE = _LOWEST_FIRST.where(_is_above, records.c.awaits.is_not(None)).limit(_ABOVE)
 _FORKS_ABOVE = _ALL.where(records.c.awaits.in_(bindparam("awaited", expanding=True)), _is_above).limit(_BELOW)
+_OF_OTHER_TENANTS = (
+    select(records.c.part)
+    .join(names, (names.c.tenant == records.c.tenant) & (names.c.id == records.c.id))
+    .where(names.c.name.in_(bindparam("wanted", expanding=True)), ~of_tenant(names))
+)
 _DELETE = delete(records).where(of_tenant(records), records.c.id == bindparam("its_id"))
 _DELETE_NAMES = delete(names).where(_is_named, names.c.id == bindparam("its_id"))
 
@@ -68,6 +74,15 @@ def highest_size(tx: Transaction, session: str) -> int:
 
 def has_a_part(tx: Transaction, session: str, kind: Kind) -> bool:
     return tx.run(_ONE_OF_A_KIND, its_session=storable(session), its_kind=kind).first() is not None
+
+
+def is_another_tenants(tx: Transaction, logged: Part) -> bool:
+    """Whether a logged prompt ran inside another tenant's block, in a session that the two take turns in."""
+    if logged.logged is None or logged.logged.started_at is None:
+        return False
+    started = logged.logged.started_at.timestamp()
+    others = _parts(tx, _OF_OTHER_TENANTS, wanted=[*map(storable, logged.names)])
+    return any(other.told and other.began <= started for other in others)
 
 
 def neighbours(tx: Transaction, part: Part) -> list[Part]:

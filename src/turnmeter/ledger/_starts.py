@@ -5,7 +5,7 @@
 | 1. this very total, if the harness may have sent it again   | none                                                |
 | 2. any mark, or zero, from which the witness proves it      | none                                                |
 | 3. zero, where each process starts there                    | `shared`, if the process may have served a prompt   |
-| 4. the session's highest mark below it, or what a log says  | none, with no witness or where the log says so      |
+| 4. the session's highest mark below it, or what a log says  | none, if it needs no proof or the log says so       |
 | 5. the highest that its source had when the run began       | none, where the log says so                         |
 | 6. zero, if a run saw the session begin                     | none                                                |
 
@@ -68,15 +68,21 @@ def start_of(part: Part, step: FirstStep, neighbours: Sequence[Part]) -> Start |
         return zero._replace(caveat=Caveat.SHARED if may_be_warm else step.caveat, is_a_restart=True)
 
     # A source may go on after it is forked, so only the marks that it had by then are likely.
+    # If all of its streams came late, the lowest is.
     likely = own or _starts(step, (other.mark for other in of_source if other.began <= part.began))
+    likely = likely or sorted(inherited, key=_size)[:1]
     if promised or likely:
-        highest = max([*promised, *likely], key=lambda start: size_of(start.mark))
+        highest = max([*promised, *likely], key=_size)
         return _unproven(step, highest, is_promised=highest in promised, is_own=bool(own))
 
     if _was_seen_to_begin(part, step, of_session):
         caveat = doubt_of(step) if _is_too_large(step, zero) else None
         return zero._replace(caveat=add_caveats(caveat, step.caveat))
     return None
+
+
+def _size(start: Start) -> int:
+    return size_of(start.mark)
 
 
 def doubt_of(step: FirstStep) -> Caveat:
@@ -91,7 +97,8 @@ def _unproven(step: FirstStep, start: Start, *, is_promised: bool, is_own: bool)
     if step.witness and not covers(start.tokens, step.witness):
         return None
     figure = "cost" if step.tokens is None else "tokens"
-    is_vouched_for = is_promised or (is_own and step.witness is None)
+    needs_no_proof = step.witness is None or step.may_repeat  # such a witness is only the latest request
+    is_vouched_for = is_promised or (is_own and needs_no_proof)
     is_spoken_against = _is_too_large(step, start) or figure in start.mark.behind
     caveat: Caveat | None
     if step.may_restart or figure in start.mark.doubted:
@@ -106,7 +113,7 @@ def _unproven(step: FirstStep, start: Start, *, is_promised: bool, is_own: bool)
 
 
 def _was_seen_to_begin(part: Part, step: FirstStep, of_session: Sequence[Part]) -> bool:
-    if any(each.has_past for each in (part, *of_session)):
+    if any(each.follows_other_spend for each in (part, *of_session)):
         return False
     if not part.is_resumed and not step.is_resumed:
         return True

@@ -65,7 +65,7 @@ def read_found(search: Search, roots: Sequence[str], read: ReadSessions) -> Iter
 
 def named_after(session_id: str, format: LogFormat[Any], root: str) -> list[Any]:
     """The logs that have a session's id in their names, or the one file that `root` is."""
-    search = Search([format], lambda name: session_id in name)
+    search = Search(FORMATS, lambda name: session_id in name)
     search.add(root)
     return search.logs[format.harness]
 
