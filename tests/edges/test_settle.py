@@ -2,7 +2,7 @@
 
 import pytest
 from corpus import PAIRS, four, judge
-from helpers import tokens
+from helpers import metered, tokens
 
 from turnmeter import InvocationUsage, logs
 
@@ -21,8 +21,6 @@ each_view = pytest.mark.parametrize(("name", "view"), [(name, view) for name in 
 @each_view
 def test_a_settled_record_is_the_bill_where_the_log_has_it_and_never_worse(name, view, tmp_path):
     for invocation, own, processes in each_invocation(PAIRS[name], view):
-        if invocation.get("signOnlyInStream") and view in invocation["weakerViews"]:
-            continue  # with no baseline, the record's one caveat cannot also tell of a lost response
         home = PAIRS[name].home_after(processes, tmp_path)
         settled = [logs.settle(record, home) for record in own]
         for figure in ("tokens", "cost"):
@@ -81,3 +79,12 @@ def test_what_no_log_can_add_to_comes_back_and_swapped_arguments_are_refused():
         assert logs.settle(record, home) is record
     with pytest.raises(TypeError, match="record must be an InvocationUsage"):
         logs.settle(home, record)
+
+
+@pytest.mark.parametrize("resumed", [True, None])
+def test_a_dropped_response_stays_partial_when_the_log_gives_the_baseline(resumed, tmp_path):
+    pair = PAIRS["codex/exec-websocket-v0.177.4"]
+    [record] = metered("codex", *pair.messages("stream.4.jsonl"), resumed=resumed)
+    settled = logs.settle(record, pair.home_after(4, tmp_path))
+    [answered] = [request for request in pair.invocations[3]["requests"] if request["completed"]]
+    assert (four(settled.tokens), settled.tokens_caveat) == (four(answered), "partial")

@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from corpus import RECORDINGS, as_sdk_passes_on, four
+from corpus import PAIRS, RECORDINGS, as_sdk_passes_on, four
 from spending import feed
 
 from turnmeter.ledger import Ledger
@@ -54,3 +54,13 @@ def test_both_kinds_of_block_store_the_same_and_keep_a_meters_exact_figures(in_m
         for record in recording.records("sdk"):
             if record.tokens and record.tokens.total and not record.tokens_caveat:
                 assert figures(record) in exact
+
+
+@pytest.mark.parametrize(("process", "caveat"), [(4, "partial"), (5, None)])
+def test_a_log_gives_a_run_its_baseline_and_leaves_its_dropped_response_flagged(in_memory, process, caveat, tmp_path):
+    pair = PAIRS["codex/exec-websocket-v0.177.4"]
+    with in_memory.track("codex", tenant=f"dropped {process}", logs=pair.home_after(process, tmp_path)) as run:
+        feed(run, pair.messages(f"stream.{process}.jsonl"))
+    [record] = run.records
+    answered = [request for request in pair.invocations[process - 1]["requests"] if request["completed"]]
+    assert (record.tokens.input, record.tokens_caveat) == (sum(request["input"] for request in answered), caveat)
