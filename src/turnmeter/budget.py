@@ -23,6 +23,24 @@ class _Spend(NamedTuple):
         return _Spend(self.units + other.units - less.units, self.unbounded + other.unbounded - less.unbounded)
 
 
+def _the_one_limit(dollars: float | None, tokens: int | None) -> float:
+    given = [limit for limit in (dollars, tokens) if limit is not None]
+    if len(given) != 1:
+        raise TypeError("a budget needs either dollars= or tokens=")
+    [limit] = given
+    if not isinstance(limit, SupportsFloat):
+        raise TypeError(f"the limit must be a number, not {type(limit).__name__}")
+    if not math.isfinite(limit):
+        raise ValueError(f"the limit must be a finite number, not {limit!r}")
+    return limit
+
+
+def _list_prices() -> "Prices":
+    from .prices import Prices  # Only dollars need the extra.
+
+    return Prices()
+
+
 class Budget:
     """A limit in `dollars`, which needs the `prices` extra, or in `tokens`, cache included.
 
@@ -38,23 +56,14 @@ class Budget:
         prices: "Prices | None" = None,
         allowance: float | None = None,
     ) -> None:
-        limit = tokens if dollars is None else dollars
-        if limit is None or (dollars is not None and tokens is not None):
-            raise TypeError("a budget needs either dollars= or tokens=")
-        if not isinstance(limit, SupportsFloat):
-            raise TypeError(f"the limit must be a number, not {type(limit).__name__}")
-        if not math.isfinite(limit):
-            raise ValueError(f"the limit must be a finite number, not {limit!r}")
+        self.limit = _the_one_limit(dollars, tokens)
         if allowance is not None and not as_cost(allowance):
             raise ValueError(f"allowance must be a finite number above 0, not {allowance!r}")
         if prices is not None and not hasattr(prices, "charge"):
             raise TypeError(f"prices must be a Prices, not {type(prices).__name__}: pass your rates as Prices(rates)")
-        if dollars is not None and prices is None:
-            from .prices import Prices
-
-            prices = Prices()
-        self.limit = limit
-        self._prices = None if dollars is None else prices
+        self._prices: Prices | None = None
+        if dollars is not None:
+            self._prices = prices or _list_prices()
         self._allowance = None if allowance is None else to_units(allowance)
         self._counted = _Spend(0)
         self._held: dict[str | None, _Spend] = {}  # the open blocks of the tap, by key. `_counted` includes them.
@@ -106,10 +115,13 @@ class Budget:
     def _spend(self, record: InvocationUsage, *, is_finished: bool) -> _Spend:
         require_record(record)
         amount, is_bounded, is_lower_bound = self._amount(record)
-        if not is_bounded and (is_finished or record.tokens):  # one that has shown nothing is judged when it ends
-            return _Spend(amount + self._allowance) if self._allowance else _Spend(amount, unbounded=1)
-        if is_finished and is_lower_bound:
-            return _Spend(amount + (self._allowance or 0))
+        if not is_finished and record.tokens is None:  # an open record that has shown nothing is judged when it ends
+            return _Spend(amount)
+        if not is_bounded and not self._allowance:
+            return _Spend(amount, unbounded=1)
+        needs_the_allowance = not is_bounded or (is_finished and is_lower_bound)
+        if needs_the_allowance and self._allowance:
+            return _Spend(amount + self._allowance)
         return _Spend(amount)
 
     def _amount(self, record: InvocationUsage) -> tuple[int, bool, bool]:

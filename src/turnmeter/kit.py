@@ -1,4 +1,4 @@
-"""What an adapter is written with, beside the names in `turnmeter`. The built-in adapters use nothing else."""
+"""What an adapter is written with, beside the names in `turnmeter`. The built-in adapters use no private one."""
 
 from ._accounting.steps import Baseline, token_steps
 from ._streams.reader import SessionRequired
@@ -21,7 +21,7 @@ from ._values.shapes import (
     text,
     version_numbers,
 )
-from ._values.tokens import camel, covers, disjoint_tokens, four_counts, inclusive_tokens, sum_tokens
+from ._values.tokens import camel, covers, disjoint_tokens, four_counts, has_tokens, inclusive_tokens, sum_tokens
 from ._values.unknown_counts import has_unknown_count, knows
 
 __all__ = [
@@ -43,6 +43,7 @@ __all__ = [
     "disjoint_tokens",
     "fields",
     "four_counts",
+    "has_tokens",
     "has_unknown_count",
     "inclusive_tokens",
     "is_older",

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from ._extras import needs_extra
-from ._values.records import InvocationUsage
+from ._values.records import Caveat, InvocationUsage
 from ._values.tokens import TokenUsage
 
 if TYPE_CHECKING:
@@ -49,36 +49,59 @@ def _provider(harness: str, model: str) -> str | None:
 
 
 def _of_provider(usage: InvocationUsage) -> _Attributes:
-    """For what is not split by model."""
-    providers = {_provider(usage.harness, model) for model in [row.model for row in usage.models if row.model] or [""]}
-    return _present({"gen_ai.provider.name": providers.pop() if len(providers) == 1 else None})
+    """The provider of a figure that is not split by model, if all of the record's models have the same one."""
+    models = [row.model for row in usage.models if row.model] or [""]
+    providers = {_provider(usage.harness, model) for model in models}
+    if len(providers) > 1:
+        return {}
+    return _present({"gen_ai.provider.name": providers.pop()})
 
 
 def span_attributes(usage: InvocationUsage | TokenUsage) -> _Attributes:
     """A record, or bare tokens, as span attributes. Absent figures are left out."""
-    if isinstance(usage, InvocationUsage):
-        return (span_attributes(usage.tokens) if usage.tokens else {}) | _present(
-            {
-                "gen_ai.conversation.id": usage.session_id,
-                "gen_ai.agent.name": usage.agent,
-                "gen_ai.response.model": (usage.models[0].model or None) if len(usage.models) == 1 else None,
-                "turnmeter.harness": usage.harness,
-                "turnmeter.outcome": usage.outcome.value,
-                "turnmeter.started_at": usage.started_at.isoformat() if usage.started_at else None,
-                "turnmeter.duration": usage.duration,
-                "turnmeter.requests": usage.requests,
-                "turnmeter.max_request_input": usage.max_request_input,
-                "turnmeter.service_tier": usage.service_tier,
-                "openai.request.service_tier": usage.service_tier if usage.harness == "codex" else None,
-                "turnmeter.key": usage.key,
-                "turnmeter.invocation_id": usage.invocation_id,
-                "turnmeter.parent_id": usage.parent_id,
-                "turnmeter.unprompted": usage.unprompted or None,
-                "turnmeter.cost_usd": usage.cost,
-                "turnmeter.tokens_caveat": usage.tokens_caveat.value if usage.tokens_caveat else None,
-                "turnmeter.cost_caveat": usage.cost_caveat.value if usage.cost_caveat else None,
-            }
-        )
+    if isinstance(usage, TokenUsage):
+        return _of_tokens(usage)
+    attributes = _of_record(usage)
+    if usage.tokens:
+        attributes = _of_tokens(usage.tokens) | attributes
+    return attributes
+
+
+def _of_record(usage: InvocationUsage) -> _Attributes:
+    attributes = _present(
+        {
+            "gen_ai.conversation.id": usage.session_id,
+            "gen_ai.agent.name": usage.agent,
+            "turnmeter.harness": usage.harness,
+            "turnmeter.outcome": usage.outcome.value,
+            "turnmeter.duration": usage.duration,
+            "turnmeter.requests": usage.requests,
+            "turnmeter.max_request_input": usage.max_request_input,
+            "turnmeter.service_tier": usage.service_tier,
+            "turnmeter.key": usage.key,
+            "turnmeter.invocation_id": usage.invocation_id,
+            "turnmeter.parent_id": usage.parent_id,
+            "turnmeter.cost_usd": usage.cost,
+        }
+    )
+    if len(usage.models) == 1 and usage.models[0].model:
+        attributes["gen_ai.response.model"] = usage.models[0].model
+    if usage.started_at:
+        attributes["turnmeter.started_at"] = usage.started_at.isoformat()
+    if usage.service_tier is not None and usage.harness == "codex":
+        attributes["openai.request.service_tier"] = usage.service_tier
+    if usage.unprompted:
+        attributes["turnmeter.unprompted"] = True
+    return attributes | _of_caveat("tokens", usage.tokens_caveat) | _of_caveat("cost", usage.cost_caveat)
+
+
+def _of_caveat(figure: str, caveat: Caveat | None) -> _Attributes:
+    if caveat is None:
+        return {}
+    return {f"turnmeter.{figure}_caveat": caveat.value}
+
+
+def _of_tokens(usage: TokenUsage) -> _Attributes:
     attributes = {
         "gen_ai.usage.input_tokens": usage.total_input,
         "gen_ai.usage.output_tokens": usage.output,
@@ -132,21 +155,31 @@ class UsageRecorder:
                 "error.type": "_OTHER" if usage.outcome == "failed" else None,  # a record does not say which error
             }
         ) | _of_provider(usage)
-        of_tokens = common | ({"turnmeter.tokens_caveat": usage.tokens_caveat.value} if usage.tokens_caveat else {})
-        of_cost = common | ({"turnmeter.cost_caveat": usage.cost_caveat.value} if usage.cost_caveat else {})
+        of_tokens = common | _of_caveat("tokens", usage.tokens_caveat)
+        of_cost = common | _of_caveat("cost", usage.cost_caveat)
         self._invocations.add(1, of_tokens | of_cost)
         if usage.requests is not None:
             self._requests.add(usage.requests, of_tokens)
         if usage.duration is not None:
             self._duration.record(usage.duration, common)
+        self._record_tokens(usage, of_tokens)
+        self._record_cost(usage, of_cost)
 
-        token_rows = [(_of_model(usage.harness, row.model), row.tokens) for row in usage.models if row.tokens]
-        for model, tokens in token_rows or ([({}, usage.tokens)] if usage.tokens else []):
-            self._tokens.record(tokens.total_input, {**of_tokens, **model, "gen_ai.token.type": "input"})
-            self._tokens.record(tokens.output, {**of_tokens, **model, "gen_ai.token.type": "output"})
+    def _record_tokens(self, usage: InvocationUsage, attributes: _Attributes) -> None:
+        rows = [(_of_model(usage.harness, row.model), row.tokens) for row in usage.models if row.tokens]
+        if not rows and usage.tokens:
+            rows = [({}, usage.tokens)]
+        for of_model, tokens in rows:
+            of_row = attributes | of_model
+            self._tokens.record(tokens.total_input, {**of_row, "gen_ai.token.type": "input"})
+            self._tokens.record(tokens.output, {**of_row, "gen_ai.token.type": "output"})
             if tokens.cache:
-                self._cache.add(tokens.cache.read, {**of_tokens, **model, "turnmeter.cache.type": "read"})
-                self._cache.add(tokens.cache.write, {**of_tokens, **model, "turnmeter.cache.type": "write"})
-        cost_rows = [(_of_model(usage.harness, row.model), row.cost) for row in usage.models if row.cost is not None]
-        for model, cost in cost_rows or ([] if usage.cost is None else [({}, usage.cost)]):
-            self._cost.add(cost, {**of_cost, **model})
+                self._cache.add(tokens.cache.read, {**of_row, "turnmeter.cache.type": "read"})
+                self._cache.add(tokens.cache.write, {**of_row, "turnmeter.cache.type": "write"})
+
+    def _record_cost(self, usage: InvocationUsage, attributes: _Attributes) -> None:
+        rows = [(_of_model(usage.harness, row.model), row.cost) for row in usage.models if row.cost is not None]
+        if not rows and usage.cost is not None:
+            rows = [({}, usage.cost)]
+        for of_model, cost in rows:
+            self._cost.add(cost, attributes | of_model)

@@ -11,7 +11,7 @@ from ._extras import needs_extra
 from ._streams.meter import Meter, MeterState
 from ._streams.registry import get_adapter, normalize
 from ._values.records import InvocationUsage
-from ._values.tokens import TokenUsage, UsageError, disjoint_tokens, four_counts
+from ._values.tokens import TokenUsage, UsageError, disjoint_tokens, four_counts, sum_tokens
 
 with needs_extra("testing"):
     from hypothesis import strategies as st
@@ -46,9 +46,16 @@ def running_totals(draw: st.DrawFn, *, faults: bool = True) -> list[tuple[object
     pairs: list[tuple[object, float]] = []
     total = 0  # in millionths of a dollar
     for step in draw(st.lists(st.integers(0, 10**7), max_size=20)):
-        fault = draw(st.sampled_from((None, None, None, "junk", "reset"))) if faults else None
-        total = step if fault == "reset" and step < total else total + step
-        pairs.append((draw(st.sampled_from(_NOT_COSTS)) if fault == "junk" else total / 10**6, step / 10**6))
+        fault = None
+        if faults:
+            fault = draw(st.sampled_from((None, None, None, "junk", "reset")))
+        if fault == "reset" and step < total:
+            total = 0
+        total += step
+        reported: object = total / 10**6
+        if fault == "junk":
+            reported = draw(st.sampled_from(_NOT_COSTS))
+        pairs.append((reported, step / 10**6))
     return pairs
 
 
@@ -137,12 +144,14 @@ def _check_stream(name: str, stream: Sequence[Mapping[str, Any]]) -> None:
     _require(MeterState.model_validate_json(state.model_dump_json()) == state, "the state does not survive JSON")
     for record in records:
         _require(record.harness == name, f"{record!r} names another harness")
-        tokens = [row.tokens for row in record.models if row.tokens]
-        costs = [row.cost for row in record.models if row.cost is not None]
-        _require(
-            not tokens or sum(tokens[1:], tokens[0]) == record.tokens, f"the rows' tokens do not sum to {record!r}"
-        )
-        _require(not costs or abs(sum(costs) - (record.cost or 0)) < 1e-9, f"the rows' costs do not sum to {record!r}")
+        _check_rows(record)
+
+
+def _check_rows(record: InvocationUsage) -> None:
+    if tokens := [row.tokens for row in record.models if row.tokens]:
+        _require(sum_tokens(tokens) == record.tokens, f"the rows' tokens do not sum to {record!r}")
+    if costs := [row.cost for row in record.models if row.cost is not None]:
+        _require(abs(sum(costs) - (record.cost or 0)) < 1e-9, f"the rows' costs do not sum to {record!r}")
 
 
 def _check_lost_lines(name: str, stream: Sequence[Mapping[str, Any]], sound: list[InvocationUsage]) -> None:

@@ -33,7 +33,7 @@ PUBLIC = {
     "Reader RequestGroup SessionAccount TokenUsage UsageError UsageTotal adapter_names add_token_usage get_adapter "
     "normalize register_adapter",
     "turnmeter.kit": "Baseline Fields Recent RequestAccount RequestReader SessionRequired as_cost as_json as_seconds "
-    "as_time camel convention covers details dig disjoint_tokens fields four_counts has_unknown_count "
+    "as_time camel convention covers details dig disjoint_tokens fields four_counts has_tokens has_unknown_count "
     "inclusive_tokens is_older items knows read_counts readable sum_tokens text token_steps version_numbers",
     "turnmeter.adapters.acp": "AcpProfile register_agent",
     "turnmeter.budget": "Budget",

@@ -94,7 +94,9 @@ def _step(old: TokenUsage, new: TokenUsage) -> TokenUsage:
 
 def _subset_step(before: int | None, now: int | None, whole_before: int, room: int) -> int | None:
     """A subset's growth, or `None` if either end is unreported or the growth does not fit its whole's."""
-    if now is None or (before is None and whole_before):
+    if now is None:
+        return None
+    if before is None and whole_before:  # it is not known how much of the earlier whole was this subset
         return None
     step = now - (before or 0)
     return step if 0 <= step <= room else None

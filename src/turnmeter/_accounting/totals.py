@@ -108,25 +108,32 @@ class RunningTotals:
     ) -> tuple[ByModel | None, Caveat | None]:
         """`token_step`, by the table above. Where there is no step, the witness must stand in for it."""
         steps = self._steps_to(totals)
-        proven = steps if proves(witness, self.tokens, steps) else self._fall_back(totals, witness, fallbacks)
+        proven = steps
+        if not proves(witness, self.tokens, steps):
+            proven = self._fall_back(totals, witness, fallbacks)
         if proven is not None:
             self.trust = dict.fromkeys(FIGURES, Trust.SURE)
             return with_subsets_of(witness, proven), None
-        too_small = steps is None or not covers(sum_tokens(steps.values()), witness)
-        too_large = saw_all and steps is not None and not matches_a_row(witness, steps)
-        if self.trust["tokens"] in (Trust.SAVED, Trust.DOUBTED):
+        is_from_elsewhere = self.trust["tokens"] in (Trust.SAVED, Trust.DOUBTED)
+        if steps is None:
+            if is_from_elsewhere:
+                self.load(Baseline())
+            else:
+                self.distrust(["cost"], Trust.DOUBTED)
+            return None, Caveat.PARTIAL
+
+        too_small = not covers(sum_tokens(steps.values()), witness)
+        too_large = saw_all and not matches_a_row(witness, steps)
+        if is_from_elsewhere:
             if too_small or too_large:
                 self.load(Baseline())
                 return None, Caveat.PARTIAL
             self.distrust(FIGURES, Trust.DOUBTED)
-        elif steps is None:
-            self.distrust(["cost"], Trust.DOUBTED)
-            return None, Caveat.PARTIAL
         elif too_small:
             return steps, add_caveats(Caveat.PARTIAL, self._caveat_of(steps))
         elif too_large:
             self.distrust(FIGURES, Trust.STALE)
-        return steps, self._caveat_of(steps or {})
+        return steps, self._caveat_of(steps)
 
     def rebase_tokens(self, totals: ByModel | None) -> None:
         self.tokens = totals
@@ -154,8 +161,9 @@ class RunningTotals:
 
     def _caveat_of(self, steps: ByModel) -> Caveat | None:
         """A step of zero is exact from any baseline."""
-        caveat = _CAVEAT_OF_A_STEP.get(self.trust["tokens"])
-        return caveat if caveat and any(step.total for step in steps.values()) else None
+        if not any(step.total for step in steps.values()):
+            return None
+        return _CAVEAT_OF_A_STEP.get(self.trust["tokens"])
 
     # Cost
 
@@ -168,7 +176,9 @@ class RunningTotals:
         self._cost_before_fall = before if step is None else None
         if step is None:
             return None, self._why_no_step("cost", had_baseline=before is not None)
-        return step, _CAVEAT_OF_A_STEP.get(self.trust["cost"]) if step else None
+        if step == 0:  # which is exact from any baseline
+            return step, None
+        return step, _CAVEAT_OF_A_STEP.get(self.trust["cost"])
 
     def split(self, step: float, by_model: Costs | None) -> Costs:
         """A step of cost by model, if each model's is known and they add up to it."""

@@ -40,10 +40,12 @@ def with_subsets_of(witness: TokenUsage, steps: ByModel) -> ByModel:
     if len(moved) != 1:
         return steps
     step = steps[moved[0]]
-    if (step.reasoning is not None and not lacks_durations(step)) or four_counts(step) != four_counts(witness):
+    lacks_a_subset = step.reasoning is None or lacks_durations(step)
+    if not lacks_a_subset or four_counts(step) != four_counts(witness):
         return steps
     reasoning = witness.reasoning if step.reasoning is None else step.reasoning
-    return {moved[0]: _with(step, reasoning, step if _has_durations(step) else witness)}
+    durations = step if _has_durations(step) else witness
+    return {moved[0]: _with(step, reasoning, durations)}
 
 
 def with_durations_of(requests: ByModel, steps: ByModel) -> ByModel:

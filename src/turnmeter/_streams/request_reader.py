@@ -15,13 +15,13 @@ A child's requests go to the invocation that adopted it. Once that has ended, th
 from collections.abc import Mapping
 from datetime import datetime
 
-from typing_extensions import override
+from typing_extensions import TypeVar, override
 
 from .._accounting.account import SessionAccount
 from .._accounting.steps import Baseline
 from .._values.recent import Recent
 from .._values.records import Caveat, InvocationUsage, Outcome
-from .._values.tokens import TokenUsage
+from .._values.tokens import TokenUsage, has_tokens
 from .reader import Reader
 
 
@@ -61,8 +61,11 @@ class RequestAccount(SessionAccount):
         return super().pending() if self._payer() is self else None
 
     def _is_another_than(self, invocation_id: str | None) -> bool:
-        has_another_id = bool(invocation_id and self.invocation_id) and invocation_id != self.invocation_id
-        return self._has_requests or has_another_id
+        if self._has_requests:
+            return True
+        if not invocation_id or not self.invocation_id:
+            return False
+        return invocation_id != self.invocation_id
 
     def _payer(self) -> "RequestAccount":
         """The outermost invocation that is still open among this one and those that adopted it."""
@@ -74,7 +77,10 @@ class RequestAccount(SessionAccount):
         return payer
 
 
-class RequestReader(Reader[RequestAccount]):
+R = TypeVar("R", bound=RequestAccount, default=RequestAccount)
+
+
+class RequestReader(Reader[R]):
     """A reader whose `read` only says what each message is: a start, a request or an end.
 
     Repeats, lost messages, missing ends and child sessions are handled here. A session's key is its id, or for a
@@ -87,8 +93,8 @@ class RequestReader(Reader[RequestAccount]):
         self._last_ended: Recent[str | None, str | None] = Recent(is_in_use=self.is_at_work)  # by session
 
     @override
-    def new_account(self, session_id: str | None) -> RequestAccount:
-        return RequestAccount(self.harness, session_id=session_id)
+    def new_account(self, session_id: str | None) -> R:
+        return RequestAccount(self.harness, session_id=session_id)  # type: ignore[return-value]
 
     def is_open(self, key: str | None) -> bool:
         """Whether an invocation is open in the session."""
@@ -109,14 +115,17 @@ class RequestReader(Reader[RequestAccount]):
         """
         record = None
         if self.is_open(key) and self.accounts[key]._is_another_than(invocation_id):
-            record = self.on_end(key, None if queued else Outcome.UNFINISHED, at=at if queued else None)
-        account = self.account(key) if self.is_open(key) else self._open(key)
+            if queued:
+                record = self.on_end(key, at=at)
+            else:
+                record = self.on_end(key, Outcome.UNFINISHED)
+        account = self._open_or_going_on(key)
         if not account._is_child:
             account.begin(invocation_id or account.invocation_id)
         account.describe(started_at=at)
         return record
 
-    def on_work(self, key: str | None) -> RequestAccount:
+    def on_work(self, key: str | None) -> R:
         """The session is at work. Return its account, which is `partial` if the start was missed."""
         if self.is_open(key):
             return self.account(key)
@@ -148,7 +157,7 @@ class RequestReader(Reader[RequestAccount]):
         if self.accounts[key]._is_child and not model:
             payer.keep_unnamed()
         if is_sum:
-            payer.add_sum(tokens if tokens and tokens.total else None, model=model, cost=cost)
+            payer.add_sum(tokens if has_tokens(tokens) else None, model=model, cost=cost)
             payer.describe(service_tier=service_tier)
         else:
             payer.add(tokens, model=model, cost=cost, apart=True, service_tier=service_tier)
@@ -177,9 +186,7 @@ class RequestReader(Reader[RequestAccount]):
 
     def on_notice(self, key: str | None, parent_id: str | None = None) -> None:
         """The open invocation, or a new one, is the turn that the end of background work sets off."""
-        if not self.is_open(key):
-            self._open(key)
-        account = self.account(key)
+        account = self._open_or_going_on(key)
         if key not in self._last_ended:  # whatever started that work was missed
             account.note(Caveat.PARTIAL)
         account.begin(account.invocation_id, unprompted=True, parent_id=parent_id or self._last_ended.get(key))
@@ -231,7 +238,12 @@ class RequestReader(Reader[RequestAccount]):
             if account.is_open:
                 account.note_gap()
 
-    def _open(self, key: str | None) -> RequestAccount:
+    def _open_or_going_on(self, key: str | None) -> R:
+        if self.is_open(key):
+            return self.account(key)
+        return self._open(key)
+
+    def _open(self, key: str | None) -> R:
         self.accounts.pop(key, None)  # children know an invocation by its account, so each gets a new one
         account = self.account(key)
         account.begin()

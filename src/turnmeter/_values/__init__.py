@@ -1,1 +1,1 @@
-"""Frozen values, and native values read by shape. Nothing here has state, but for `Recent`."""
+"""Tokens, records, money and their sums, and the reading of native values by their shape."""

@@ -1,4 +1,4 @@
-"""Dollars are added here and nowhere else, as whole units of 10^-10, so that no sum drifts."""
+"""Dollars are added as whole units of 10^-10, so that no sum drifts."""
 
 from collections.abc import Iterable
 

@@ -133,16 +133,25 @@ def read_counts(raw: Fields, names: tuple[str, ...], required: int = 0) -> list[
     counts: list[Any] = []
     for name in names:
         value = raw.get(name)
-        if (type(value) is int and 0 <= value <= LARGEST) or (value is None and len(counts) >= required):
+        if type(value) is int and 0 <= value <= LARGEST:
             counts.append(value)
-        elif type(value) is float and value.is_integer() and 0 <= value <= _LARGEST_WHOLE_FLOAT:
-            counts.append(int(value))  # as a gateway or a queue may rewrite it
-        elif name not in raw:
-            raise UsageError(f"{name} is missing from {reprlib.repr([*raw])}")
+        elif value is None and len(counts) >= required:
+            counts.append(None)
         else:
-            shown = "so large a number" if type(value) is int and value.bit_length() > 128 else reprlib.repr(value)
-            raise UsageError(f"{name} must be an integer from 0 to 2**63 - 1, not {shown}")
+            counts.append(_as_a_count(raw, name))
     return counts
+
+
+def _as_a_count(raw: Fields, name: str) -> int:
+    """A gateway or a queue may rewrite a count as a whole float. Anything else is refused by its name."""
+    if name not in raw:
+        raise UsageError(f"{name} is missing from {reprlib.repr([*raw])}")
+    value = raw[name]
+    if type(value) is float and value.is_integer() and 0 <= value <= _LARGEST_WHOLE_FLOAT:
+        return int(value)
+    is_too_long_to_print = type(value) is int and value.bit_length() > 128
+    shown = "so large a number" if is_too_long_to_print else reprlib.repr(value)
+    raise UsageError(f"{name} must be an integer from 0 to 2**63 - 1, not {shown}")
 
 
 def readable(normalize: Callable[[Any], T], usage: object) -> T | None:

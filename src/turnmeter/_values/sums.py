@@ -12,8 +12,10 @@ V = TypeVar("V")
 
 def add_caveats(a: Caveat | None, b: Caveat | None) -> Caveat | None:
     """The caveat of the sum of two figures. It keeps its direction unless they err in different ones."""
-    if a is None or b is None or a is b:
-        return a or b
+    if a is None:
+        return b
+    if b is None or b is a:
+        return a
     return Caveat.APPROXIMATE
 
 

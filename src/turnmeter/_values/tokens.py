@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Collection
-from typing import Annotated, Any, Self, TypeVar
+from operator import ge
+from typing import Annotated, Any, Self, TypeGuard, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
@@ -101,8 +102,10 @@ class TokenUsage(Value):
 
 def add_token_usage(a: TokenUsage | None, b: TokenUsage | None) -> TokenUsage | None:
     """`a + b`, where either may be absent."""
-    if a is None or b is None:
-        return b if a is None else a
+    if a is None:
+        return b
+    if b is None:
+        return a
     return a + b
 
 
@@ -164,6 +167,7 @@ def sum_tokens(parts: Collection[TokenUsage]) -> TokenUsage:
     for part in parts:
         input += part.input
         output += part.output
+        # An optional count starts as `None`, which is zero once any part reports it.
         if part.reasoning is not None:
             reasoning = (reasoning or 0) + part.reasoning
         if cache := part.cache:
@@ -176,6 +180,11 @@ def sum_tokens(parts: Collection[TokenUsage]) -> TokenUsage:
     return disjoint_tokens(input, output, read, write, reasoning, write_5m, write_1h)
 
 
+def has_tokens(tokens: TokenUsage | None) -> TypeGuard[TokenUsage]:
+    """Whether the usage is there, and is more than zero."""
+    return tokens is not None and tokens.total > 0
+
+
 def four_counts(tokens: TokenUsage) -> tuple[int, int, int, int]:
     """Input, cache read, cache write and output: what must be equal for two usages to be the same spend."""
     cache = tokens.cache or NO_CACHE
@@ -184,9 +193,7 @@ def four_counts(tokens: TokenUsage) -> tuple[int, int, int, int]:
 
 def covers(tokens: TokenUsage, other: TokenUsage) -> bool:
     """Whether none of the four disjoint counts is below the other's."""
-    cache, others = tokens.cache or NO_CACHE, other.cache or NO_CACHE
-    covers_cache = cache.read >= others.read and cache.write >= others.write
-    return covers_cache and tokens.input >= other.input and tokens.output >= other.output
+    return all(map(ge, four_counts(tokens), four_counts(other)))
 
 
 def excess(tokens: TokenUsage, over: TokenUsage) -> TokenUsage:

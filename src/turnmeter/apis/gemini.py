@@ -24,8 +24,9 @@ def normalize(usage: object) -> TokenUsage | None:
     prompt, tool_use, cached, candidates, response, thoughts, total = counts  # the Live API says `response`
     input = (prompt or 0) + (tool_use or 0)
     answer = candidates or response or 0
-    output = answer + (thoughts or 0)
-    if total == input + answer and (thoughts or 0) <= answer:  # some models count thoughts among the candidates
+    thinking = thoughts or 0
+    output = answer + thinking
+    if total == input + answer and thinking <= answer:  # some models count thoughts among the candidates
         output = answer
     elif total and total != input + output:
         raise UsageError(f"{names[-1]}={total} is not the sum of {names[0]}, {names[3]} and {names[5]}")

@@ -16,8 +16,8 @@ def normalize(usage: object) -> TokenUsage:
     of_input = details(raw, "input_token_details")
     write = _in_any_tier(of_input, "cache_creation")
     write_5m, write_1h = read_counts(of_input, _DURATIONS)
-    if write_5m or write_1h:  # langchain-anthropic then sets `cache_creation` to 0
-        write = max(write or 0, (write_5m or 0) + (write_1h or 0))
+    if timed := sum(filter(None, (write_5m, write_1h))):  # langchain-anthropic then sets `cache_creation` to 0
+        write = max(write or 0, timed)
     reasoning = _in_any_tier(details(raw, "output_token_details"), "reasoning")
     if reasoning and total == input + output + reasoning:  # passed on from a provider that counts it apart
         output += reasoning

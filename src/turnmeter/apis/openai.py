@@ -33,7 +33,7 @@ def normalize(usage: object) -> TokenUsage | None:
 
 def _read(raw: Fields, input_name: str, output_name: str) -> TokenUsage | None:
     input, output, total, requests = read_counts(raw, (input_name, output_name, "total_tokens", "requests"), 2)
-    if requests and not (input or output):  # how the Agents SDK shows requests that reported no usage
+    if requests and input + output == 0:  # how the Agents SDK shows requests that reported no usage
         return None
     of_input, of_output = details(raw, f"{input_name}_details"), details(raw, f"{output_name}_details")
     read = _one_count((of_input, ("cached_tokens",)), (raw, _READS))
@@ -47,14 +47,24 @@ def _read(raw: Fields, input_name: str, output_name: str) -> TokenUsage | None:
     if search_prompt and search_prompt <= beyond_the_parts:  # LiteLLM leaves that of a Gemini search out of the input
         input += search_prompt
         beyond_the_parts -= search_prompt
-    if beyond_the_parts > 0 and not reasoning and beyond_the_parts not in (read, write, (read or 0) + (write or 0)):
+    if beyond_the_parts > 0 and not reasoning and not _is_the_cache(beyond_the_parts, read, write):
         reasoning = beyond_the_parts  # Gemini's endpoint shows thinking only in the total
     if beyond_the_parts not in (0, reasoning):
         raise UsageError(f"total_tokens={total} is not the sum of {input_name}, {output_name} and reasoning_tokens")
-    if reasoning and (beyond_the_parts or reasoning > output):  # xAI and Perplexity count it apart
+    if reasoning and _is_counted_apart(reasoning, output, beyond_the_parts):
         output += reasoning
     durations = read_counts(details(of_input, "cache_creation_token_details"), _DURATIONS)
     return inclusive_tokens(input, output, read, write, reasoning, *durations)
+
+
+def _is_the_cache(count: int, read: int | None, write: int | None) -> bool:
+    both = sum(filter(None, (read, write)))
+    return count in (read, write, both)
+
+
+def _is_counted_apart(reasoning: int, output: int, beyond_the_parts: int) -> bool:
+    """xAI and Perplexity leave reasoning out of the output."""
+    return beyond_the_parts != 0 or reasoning > output
 
 
 def _one_count(*places: tuple[Fields, tuple[str, ...]]) -> int | None:

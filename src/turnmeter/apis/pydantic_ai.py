@@ -3,7 +3,7 @@
 import reprlib
 
 from turnmeter import Adapter, TokenUsage, UsageError
-from turnmeter.kit import convention, details, disjoint_tokens, fields, inclusive_tokens, read_counts
+from turnmeter.kit import Fields, convention, details, disjoint_tokens, fields, inclusive_tokens, read_counts
 
 __all__: list[str] = []
 
@@ -21,16 +21,23 @@ def normalize(usage: object) -> TokenUsage | None:
     if raw.keys().isdisjoint(_NAMES):
         raise UsageError(f"input_tokens is missing from {reprlib.repr([*fields(usage)])}")
     input, output, read, write = read_counts(raw, _NAMES)
-    if not (input or output or read or write):  # the provider sent no usage
+    if not any((input, output, read, write)):  # the provider sent no usage
         return None
-    reasoning, write_5m, write_1h = read_counts(
-        raw, ("output_reasoning_tokens", "cache_write_5m_tokens", "cache_write_1h_tokens")
-    )
-    reasoning = reasoning or next(filter(None, read_counts(details(raw, "details"), _REASONING)), None)
-    optional = (count or None for count in (read, write, reasoning, write_5m, write_1h))
-    tokens = inclusive_tokens(input or 0, output or 0, *optional)
-    advisors_input, advisors_output, *advisors_cache = read_counts(details(raw, "details"), _OF_AN_ADVISOR)
-    return tokens + disjoint_tokens(advisors_input or 0, advisors_output or 0, *advisors_cache)
+    write_5m, write_1h = read_counts(raw, ("cache_write_5m_tokens", "cache_write_1h_tokens"))
+    reported = [count or None for count in (read, write, _reasoning(raw), write_5m, write_1h)]  # 0 is unset
+    return inclusive_tokens(input or 0, output or 0, *reported) + _of_an_advisor(raw)
+
+
+def _reasoning(raw: Fields) -> int | None:
+    [reasoning] = read_counts(raw, ("output_reasoning_tokens",))
+    if reasoning:
+        return int(reasoning)
+    return next(filter(None, read_counts(details(raw, "details"), _REASONING)), None)
+
+
+def _of_an_advisor(raw: Fields) -> TokenUsage:
+    input, output, read, write = read_counts(details(raw, "details"), _OF_AN_ADVISOR)
+    return disjoint_tokens(input or 0, output or 0, read, write)
 
 
 ADAPTER = Adapter("pydantic-ai", normalize)

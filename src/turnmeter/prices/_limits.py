@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from .._values.records import Caveat, InvocationUsage
+from .._values.records import Caveat, InvocationUsage, has_exact_cost
 from ._charges import Line, is_unpriced, total_charge
 
 
@@ -21,8 +21,7 @@ def against_a_limit(record: InvocationUsage, lines: Collection[Line]) -> Counted
     charge = total_charge(lines)
     if charge is None:
         return Counted(0.0, is_priced=False, is_lower_bound=True)
-    has_exact_cost = record.cost is not None and record.cost_caveat is None
-    if has_exact_cost and charge.caveat is None:
+    if has_exact_cost(record) and charge.caveat is None:
         is_lower_bound = False
     else:
         is_lower_bound = Caveat.PARTIAL in (record.tokens_caveat, record.cost_caveat)
