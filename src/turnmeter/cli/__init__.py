@@ -24,7 +24,7 @@ from ._pricing import Pricing, download_prices
 from ._run import Run
 from ._table import Table
 from ._text import Progress, complain
-from ._views import Csv, JsonLines
+from ._views import Csv, JsonLines, View
 
 __all__ = ["main"]
 
@@ -49,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Stopped as stop:
         return 128 + stop.signal
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Otherwise Python complains as it exits.
         return 141
     except (UsageError, ImportError, OSError) as error:
         complain(str(error))
@@ -66,12 +66,32 @@ def _collect_garbage_seldom() -> None:
 
 
 def _run(options: argparse.Namespace, signals: Signals) -> int:
-    logs = dict.fromkeys(filter(is_log, options.files))
-    streams = [name for name in options.files if name not in logs]
+    named_logs = set(filter(is_log, options.files))
+    streams = [name for name in options.files if name not in named_logs]
+    logs = [name for name in options.files if name in named_logs]
     if options.logs:
-        logs |= dict.fromkeys(existing_default_folders())
+        logs += existing_default_folders()
     if options.online:
         download_prices()
+    output = _output(options, streams, logs)
+    run = Run(output, options.harness, options.resumed, options.state, signals)
+    try:
+        worked = [run.meter(name) for name in streams]
+        if options.logs:
+            looked_in = [*options.files, *map(str, default_folders())]
+            cache = None if options.no_cache else default_folder()
+            worked.append(run.read_logs(logs, options.since, looked_in, cache))
+            output.advise_on_deleted_logs()
+        elif logs:
+            worked.append(run.read_logs(logs, options.since, looked_in=logs, cache=None))
+    except Stopped:
+        run.finish()
+        raise
+    run.finish()
+    return 0 if all(worked) else 1
+
+
+def _output(options: argparse.Namespace, streams: list[str], logs: list[str]) -> Output:
     pricing = Pricing(
         options.rates,
         apart=options.estimate,
@@ -79,23 +99,19 @@ def _run(options: argparse.Namespace, signals: Signals) -> int:
         default_model=options.default_model,
         markup=options.markup,
     )
-    view = (JsonLines if options.json else Csv if options.csv else Table)(pricing)
     is_live = len(streams) == 1 and not logs
-    groups = Groups(options.by, pricing, dearest_first=options.sort == "cost") if options.by else None
-    shows_live_rows = is_live and groups is None and sys.stdout.isatty()  # Those are progress enough.
+    groups = None
+    if options.by:
+        groups = Groups(options.by, pricing, dearest_first=options.sort == "cost")
+    shows_live_rows = is_live and groups is None and sys.stdout.isatty()  # Such rows are progress enough.
     progress = Progress(is_wanted=not shows_live_rows)
-    output = Output(view, groups, Dates(options.since, options.until), progress, is_live=is_live, by_time=bool(logs))
-    run = Run(output, options.harness, options.resumed, options.state, signals)
-    try:
-        worked = [run.meter(name) for name in streams]
-        if logs or options.logs:
-            looked_in = [*options.files, *map(str, default_folders())] if options.logs else [*logs]
-            cache = default_folder() if options.logs and not options.no_cache else None
-            worked.append(run.read_logs([*logs], options.since, looked_in, cache))
-    except Stopped:
-        run.finish()
-        raise
-    if options.logs:
-        output.advise_on_deleted_logs()
-    run.finish()
-    return 0 if all(worked) else 1
+    dates = Dates(options.since, options.until)
+    return Output(_view(options, pricing), groups, dates, progress, is_live=is_live, by_time=bool(logs))
+
+
+def _view(options: argparse.Namespace, pricing: Pricing) -> View:
+    if options.json:
+        return JsonLines(pricing)
+    if options.csv:
+        return Csv(pricing)
+    return Table(pricing)

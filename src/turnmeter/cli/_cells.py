@@ -15,15 +15,17 @@ NO_FIGURE = "?"
 
 def count_cells(tokens: TokenUsage | None) -> dict[str, str]:
     """Each count in full and in short, and their sum."""
-    counts: dict[str, int | None] = dict.fromkeys([*COUNTS, "tokens"])
+    counts = {}
     if tokens:
-        counts |= {"input": tokens.input, "output": tokens.output, "tokens": tokens.total}
-    if tokens and tokens.cache:
-        counts |= {"cache read": tokens.cache.read, "cache write": tokens.cache.write}
-    cells = {}
-    for name, count in counts.items():
-        cells[name] = ABSENT if count is None else f"{count:,}"
-        cells[f"short {name}"] = ABSENT if count is None else _short(count)
+        counts = {"input": tokens.input, "output": tokens.output, "tokens": tokens.total}
+        if tokens.cache:
+            counts |= {"cache read": tokens.cache.read, "cache write": tokens.cache.write}
+    cells: dict[str, str] = {}
+    for name in [*COUNTS, "tokens"]:
+        if name in counts:
+            cells |= {name: f"{counts[name]:,}", f"short {name}": _short(counts[name])}
+        else:
+            cells |= {name: ABSENT, f"short {name}": ABSENT}
     return cells
 
 
@@ -57,4 +59,6 @@ def project_cell(project: str | None) -> str:
     if project is None:
         return "no project"
     home = os.path.expanduser("~")  # noqa: PTH111
-    return printable(f"~{project.removeprefix(home)}" if project.startswith(home + os.sep) else project)
+    if project.startswith(home + os.sep):
+        project = "~" + project.removeprefix(home)
+    return printable(project)

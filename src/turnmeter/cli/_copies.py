@@ -30,7 +30,7 @@ Session = tuple[str, str | None]  # the harness and the id
 
 @dataclass(slots=True, eq=False)
 class _Invocation:
-    record: InvocationUsage  # The better of the next two stands.
+    record: InvocationUsage  # It is the larger of the next two.
     streamed: InvocationUsage | None = None
     logged: InvocationUsage | None = None  # A log gave it, today or for a history.
     is_in_a_log: bool = False  # today
@@ -46,18 +46,18 @@ class _Invocation:
     def take_logged(self, record: InvocationUsage) -> None:
         """A later reading knows more, even of a prompt that had looked finished and exact, unless a file has gone."""
         earlier = self.logged or record
-        has_shrunk = _has_finished(record) and _size(record) < _size(earlier)
-        self.shrunk_to = record if has_shrunk else None
-        is_in_doubt = record.tokens_caveat is Caveat.SHARED and earlier.tokens_caveat is not Caveat.SHARED
-        if _size(record) >= _size(earlier) and not is_in_doubt:
+        is_smaller = _size(record) < _size(earlier)
+        self.shrunk_to = None
+        if is_smaller and _has_finished(record):
+            self.shrunk_to = record
+        is_newly_shared = record.tokens_caveat is Caveat.SHARED and earlier.tokens_caveat is not Caveat.SHARED
+        if not is_smaller and not is_newly_shared:
             self.logged = record
         self._choose()
 
     def _choose(self) -> None:
-        if self.streamed and self.logged:
-            self.record = self.logged if _size(self.logged) > _size(self.streamed) else self.streamed
-        else:
-            self.record = self.logged or self.streamed or self.record
+        """Where both are of one size, `max` takes the stream's, which may have a cost."""
+        self.record = max(filter(None, [self.streamed, self.logged]), key=_size)
 
 
 class Copies:

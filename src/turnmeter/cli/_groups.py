@@ -25,9 +25,11 @@ Key = tuple[str | None, ...]
 
 
 def local_time(moment: datetime | None) -> datetime | None:
+    if moment is None:
+        return None
     try:
-        return moment.astimezone() if moment else None
-    except (OverflowError, ValueError):  # at the edge of the calendar
+        return moment.astimezone()
+    except (OverflowError, ValueError):  # The moment is at the edge of the calendar.
         return None
 
 
@@ -46,24 +48,36 @@ class Sum:
         self.first = self.first or record
         if record.cost and record.cost_caveat:
             self._flagged_costs[record.cost_caveat] += to_units(record.cost)
-        for model, amount in prices:
-            caveat = caveat_in_a_sum(amount, amount.caveat if amount else record.tokens_caveat)
-            self._price_caveat = add_caveats(self._price_caveat, caveat)
-            if amount:
-                self._amounts.append(amount)
-            elif record.tokens:
-                self.unpriced.add(model)
-            if amount and amount.caveat:
-                self._flagged_prices[amount.caveat] += to_units(amount.flagged)
+        for price in prices:
+            self._add_price(price, record)
         if len(self._amounts) > 100:
             self._add_up()
+
+    def _add_price(self, price: Price, record: InvocationUsage) -> None:
+        amount = price.amount
+        if amount is None:
+            self._price_caveat = add_caveats(self._price_caveat, caveat_in_a_sum(None, record.tokens_caveat))
+            if record.tokens:
+                self.unpriced.add(price.model)
+            return
+        self._amounts.append(amount)
+        if amount.caveat:
+            self._price_caveat = add_caveats(self._price_caveat, caveat_in_a_sum(amount, amount.caveat))
+            self._flagged_prices[amount.caveat] += to_units(amount.flagged)
+
+    @property
+    def cost_caveat(self) -> Caveat | None:
+        """The caveat of the reported cost. Where no record had a cost, there is no figure to flag."""
+        if self.tally.cost is None:
+            return None
+        return self.tally.cost_caveat
 
     @property
     def price(self) -> "CostEstimate | None":
         return self._add_up() if self._amounts else None
 
     def _add_up(self) -> "CostEstimate":
-        from ..prices._charges import add_charges  # there are amounts only with the extra
+        from ..prices._charges import add_charges  # There are amounts only with the extra.
 
         if len(self._amounts) > 1 or self._amounts[0].caveat is not self._price_caveat:
             self._amounts = [add_charges(self._amounts, self._price_caveat)]
@@ -117,8 +131,11 @@ class Groups:
             for key in self._sums:
                 arrival.setdefault(key[self.by.index("session")], len(arrival))
 
-        def place(key: Key) -> list[tuple[int, str]]:
-            named = zip(self.by, key, strict=True)
-            return [(arrival[name], "") if by == "session" else (name is None, name or "") for by, name in named]
+        def place(by: str, name: str | None) -> tuple[int, str]:
+            if by == "session":
+                return arrival[name], ""
+            if name is None:
+                return 1, ""
+            return 0, name
 
-        return [(key, self._sums[key]) for key in sorted(self._sums, key=place)]
+        return sorted(self._sums.items(), key=lambda group: [*map(place, self.by, group[0])])

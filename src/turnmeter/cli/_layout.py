@@ -30,8 +30,15 @@ def screen_width() -> int:
 
 
 def styled(text: str, style: str | None) -> str:
-    has_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return f"\x1b[{style}m{text}\x1b[0m" if style and has_colour and text.strip() else text
+    if style and text.strip() and _has_colour():
+        return f"\x1b[{style}m{text}\x1b[0m"
+    return text
+
+
+def _has_colour() -> bool:
+    if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return False
+    return sys.stdout.isatty()
 
 
 def drawn(fancy: str, plain: str) -> str:
@@ -82,8 +89,14 @@ def _fitted(row: Row, column: Column, width: int) -> str:
         return text
     if column.is_number or not column.gives_way:
         return row.get(f"short {column.cell}", text)
-    text = text[-width:] if column.keeps_its_end else text[:width]
-    while columns(text) >= width:
-        text = text[1:] if column.keeps_its_end else text[:-1]
     dots = drawn("…", ".")
-    return dots + text if column.keeps_its_end else text + dots
+    if column.keeps_its_end:
+        return dots + _start_of(text[::-1], width - 1)[::-1]
+    return _start_of(text, width - 1) + dots
+
+
+def _start_of(text: str, width: int) -> str:
+    text = text[: width + 1]
+    while columns(text) > width:
+        text = text[:-1]
+    return text

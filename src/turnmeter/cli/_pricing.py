@@ -70,8 +70,10 @@ def download_prices() -> None:
 
 def shares(record: InvocationUsage) -> dict[str, InvocationUsage]:
     """The record as one for each model. A cost that its rows do not split is that of the model with no name."""
-    if len(record.models) < 2:
-        return {record.models[0].model if record.models else NO_MODEL: record}
+    if not record.models:
+        return {NO_MODEL: record}
+    if len(record.models) == 1:
+        return {record.models[0].model: record}
     rows = {row.model: row for row in record.models}
     if record.cost is not None and all(row.cost is None for row in record.models):
         unnamed = rows[NO_MODEL].tokens if NO_MODEL in rows else NO_TOKENS

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from datetime import date
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from .._streams.lines import messages_in
 from .._streams.meter import Meter
@@ -20,42 +21,36 @@ from ._stream import OnRecord, Stream
 from ._text import complain
 
 
+class _Problem(NamedTuple):
+    words: str | None
+    lost_input: bool = False
+
+
 class Run:
     def __init__(
         self, output: Output, harness: str | None, resumed: bool | None, state_file: Path | None, signals: Signals
     ) -> None:
         if harness:
-            Meter(harness)  # an unknown name fails before any input is read
+            Meter(harness)  # An unknown name fails before any input is read.
         self._output = output
         self._harness = harness
         self._resumed = resumed
         self._signals = signals
         self._baselines = Baselines(state_file)
-        self._is_utf_8 = True  # the input that is being read
+        self._is_utf_8 = True  # This is of the input that is being read.
 
     def meter(self, name: str) -> bool:
         """Read a stream or a history, and return whether it worked. If not, the others are still worth reading."""
         output = self._output
         stream = Stream(self._harness, partial(self._new_meter, name), output.add_streamed, output.add_stored)
-        before = output.taken
-        problem = None
-        is_cut_short = False
-        try:
-            self._feed(stream, name)
-        except EmptyInput as error:
-            problem = f"{error}. To report on this machine's logs, add --logs" if name == "-" else str(error)
-        except UsageError as error:
-            problem = str(error)
-            is_cut_short = name == "-" or os.path.exists(name)  # noqa: PTH110
-        problem = problem or stream.damage_to_records
-        if problem is None and output.taken == before:
-            problem = f"no invocation found: {self._why_none(stream)}"
-            is_cut_short = not self._is_utf_8
-        if is_cut_short or stream.has_untold_loss:
+        problem = self._read(stream, name)
+        if problem.lost_input or stream.has_untold_loss:
             output.add_loss(stream.harness)
-        if problem:
-            complain(f"{'standard input' if name == '-' else name}: {problem}")
-        return problem is None
+        if problem.words is None:
+            return True
+        shown_name = "standard input" if name == "-" else name
+        complain(f"{shown_name}: {problem.words}")
+        return False
 
     def read_logs(self, paths: list[str], since: date | None, looked_in: list[str], cache: Path | None) -> bool:
         """Read the logs under the paths, and the histories that lie among them. Return whether it worked."""
@@ -77,6 +72,23 @@ class Run:
         with self._baselines.moving_on(has_printed=lambda: self._output.has_printed):
             self._output.finish()
 
+    def _read(self, stream: Stream, name: str) -> _Problem:
+        before = self._output.taken
+        try:
+            self._feed(stream, name)
+        except EmptyInput as error:
+            if name == "-":  # So it is under cron, where there is no terminal to imply the option.
+                return _Problem(f"{error}. To report on this machine's logs, add --logs")
+            return _Problem(str(error))
+        except UsageError as error:
+            exists = name == "-" or os.path.exists(name)  # noqa: PTH110
+            return _Problem(str(error), lost_input=exists)
+        if stream.damage_to_records:
+            return _Problem(stream.damage_to_records, lost_input=True)
+        if self._output.taken == before:
+            return _Problem(f"no invocation found: {self._why_none(stream)}", lost_input=not self._is_utf_8)
+        return _Problem(None)
+
     def _feed(self, stream: Stream, name: str) -> None:
         self._is_utf_8 = True
         try:
@@ -93,12 +105,13 @@ class Run:
             for line in io.StringIO(piece, newline=None):
                 stream.line_number += 1
                 yield line
-            if self._output.has_rows_to_print:  # before the command waits for more
+            if self._output.has_rows_to_print:  # They are printed before the command waits for more.
                 self._print_rows(stream)
 
     def _print_rows(self, stream: Stream) -> None:
-        for meter in stream.meters.values() if self._baselines.has_a_file else ():
-            self._baselines.take(meter.state())
+        if self._baselines.has_a_file:
+            for meter in stream.meters.values():
+                self._baselines.take(meter.state())
         with self._baselines.moving_on(has_printed=lambda: self._output.has_printed):
             self._output.print_rows()
 

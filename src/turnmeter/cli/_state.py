@@ -24,12 +24,15 @@ class Baselines:
     def __init__(self, file: Path | None) -> None:
         self.has_a_file = file is not None
         self._file = file
-        loaded = _load(file) if file else None
-        self._by_harness = {loaded.harness: dict(loaded.sessions)} if loaded else {}
-        self._saved = dict(loaded.sessions) if loaded else {}  # as this command last read or wrote them
+        self._by_harness: dict[str, dict[str, Baseline]] = {}
+        self._saved: dict[str, Baseline] = {}  # as this command last read or wrote them
         self._moved: dict[str, Baseline] = {}  # since then
         self._shared: set[str] = set()  # another command has metered them too, in an order that is unknown
-        self._is_on_disk = loaded is not None
+        self._is_on_disk = False
+        if file and (loaded := _load(file)):
+            self._by_harness[loaded.harness] = dict(loaded.sessions)
+            self._saved = dict(loaded.sessions)
+            self._is_on_disk = True
 
     def for_input(self, name: str, harness: str) -> tuple[MeterState, list[str]]:
         """The state for an input, and the sessions that it may continue.
@@ -74,9 +77,12 @@ class Baselines:
 
     def _save(self, changes: Mapping[str, Baseline | None]) -> None:
         """Keep what other commands have saved in the meantime."""
-        if self._file is None or not self._by_harness or (self._is_on_disk and not changes):
+        if self._file is None or not self._by_harness:
             return
-        path, [harness] = self._file.resolve(), self._by_harness
+        if self._is_on_disk and not changes:
+            return
+        path = self._file.resolve()
+        [harness] = self._by_harness
         with _locked(path.parent):
             current = _load(path) or MeterState(harness=harness, sessions={})
             if current.harness != harness:
@@ -87,8 +93,10 @@ class Baselines:
                     self._shared.add(session_id)
                 if baseline is None:
                     sessions.pop(session_id, None)
+                elif session_id in self._shared:
+                    sessions[session_id] = in_doubt(baseline)
                 else:
-                    sessions[session_id] = in_doubt(baseline) if session_id in self._shared else baseline
+                    sessions[session_id] = baseline
             _replace(path, MeterState(harness=harness, sessions=sessions))
         self._saved |= {session_id: sessions[session_id] for session_id in changes.keys() & sessions.keys()}
         self._is_on_disk = True

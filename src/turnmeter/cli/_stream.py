@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -45,7 +44,7 @@ class Stream:
         self._awaits_a_caveat = False  # Input was lost, and no record since then may be too low.
 
     def feed(self, line: str) -> None:
-        if self._is_noise(line):  # such as a text delta, which is not worth parsing
+        if self._is_noise(line):  # A text delta, for one, is not worth parsing.
             return
         try:
             parsed = parse(line)
@@ -68,7 +67,7 @@ class Stream:
     @property
     def has_untold_loss(self) -> bool:
         """Once the meters are closed, whether input was lost that no record's caveat tells of."""
-        if self._awaits_a_caveat or self.damage_to_records:
+        if self._awaits_a_caveat:
             return True
         totals = [meter.total for meter in self.meters.values()]
         has_had_a_gap = any(total.invocations and not total.tokens_exact for total in totals)
@@ -95,7 +94,8 @@ class Stream:
             self._take_stored(message)
             return
         sender = self.harness if self._is_named else _sender(message, self.harness)
-        if sender and (sender != self.harness or sender not in self.meters):
+        is_being_metered = sender == self.harness and sender in self.meters
+        if sender and not is_being_metered:
             self._turn_to(sender)
         self._pass_on(message)
 
@@ -113,12 +113,13 @@ class Stream:
         self._is_noise = _reader(harness).noise.match
         if harness in self.meters:
             return
-        is_its_opening = not self.meters or (previous is not None and _is_a_fork(harness, previous))
-        opening = self._opening if is_its_opening else None
-        if opening is not None:
+        opening = []
+        is_its_opening = not self.meters or _is_a_fork(harness, previous)
+        if is_its_opening and self._opening is not None:
+            opening = [*self._opening]
             self.meters.clear()
         self.meters[harness] = self._new_meter(harness, self._on_record)
-        for message in [*(opening or ())]:
+        for message in opening:
             self.meters[harness].feed(message)
 
     def _pass_on(self, message: object) -> None:
@@ -146,17 +147,26 @@ def _reader(harness: str) -> type[Reader[Any]]:
     return reader
 
 
-def _is_a_fork(harness: str, original: str) -> bool:
+def _is_a_fork(harness: str, original: str | None) -> bool:
+    if original is None:
+        return False
     return _reader(original) in _reader(harness).__mro__[1:]
 
 
 @cache
 def _candidates(current: str | None) -> list[tuple[str, type[Reader[Any]]]]:
     """Whom to ask about a message, in order: forks before their originals. Plug-ins are asked only at the start."""
-    names = []
-    for name in dict.fromkeys([current, *HARNESSES] if current else [*HARNESSES, *adapter_names()]):
-        with suppress(UsageError):  # --harness NAME shows what is wrong with it
-            if get_adapter(name).reader and not (current and _is_a_fork(current, name)):
-                names.append(name)
-    forks = [name for name in names if name in HARNESSES and any(_is_a_fork(name, other) for other in names)]
+    if current is None:
+        names = [*filter(_has_a_reader, [*HARNESSES, *adapter_names()])]
+    else:
+        names = [name for name in filter(_has_a_reader, [current, *HARNESSES]) if not _is_a_fork(current, name)]
+    built_in = [name for name in names if name in HARNESSES]
+    forks = [name for name in built_in if any(_is_a_fork(name, other) for other in names)]
     return [(name, _reader(name)) for name in dict.fromkeys(forks + names)]
+
+
+def _has_a_reader(harness: str) -> bool:
+    try:
+        return get_adapter(harness).reader is not None
+    except UsageError:  # `--harness NAME` shows what is wrong with that adapter.
+        return False

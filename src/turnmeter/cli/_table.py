@@ -2,6 +2,7 @@
 
 import textwrap
 from functools import reduce
+from itertools import product
 
 from typing_extensions import override
 
@@ -42,6 +43,9 @@ _USUAL = {"#": "999", "session": "12345678", "outcome": "unfinished"} | count_ce
 _USUAL_MONEY = {"cost": "$99.9999", "estimate": "$99.9999", "mark": ">="}
 _SHORTEST_BAR, _LONGEST_BAR = 10, 30
 _ROOM_FOR_A_SESSION = 100  # columns
+_FINE_PLACES = 4  # One invocation costs cents.
+
+Amounts = dict[str, float | None]  # by column
 
 
 class Table(View):
@@ -70,12 +74,13 @@ class Table(View):
         self._total.add(record, prices)
         labels = _labels_of(self._total.tally.invocations, record)
         mark = self._mark(record.tokens_caveat, record.cost_caveat, alone)
-        print(layout.line(labels | self._figures(alone, 4) | {"mark": mark}), flush=True)
+        print(layout.line(labels | self._figures(alone, _FINE_PLACES) | {"mark": mark}), flush=True)
 
     @override
     def end_of_records(self) -> None:
         if self._layout:
-            self._end(self._layout, {"session": "total"} | self._sum_cells(self._total, 4), self._total, 4)
+            row = {"session": "total"} | self._sum_cells(self._total, _FINE_PLACES)
+            self._end(self._layout, row, self._total, _FINE_PLACES)
 
     def _start_records(self, rows: list[Row], *, by_time: bool) -> Layout:
         session, outcome = Column("session", "session"), Column("outcome", "outcome")
@@ -97,22 +102,22 @@ class Table(View):
             return
         amounts = [self._amounts(group) for _, group in in_order]
         largest = max(amount or 0 for by_name in amounts for amount in by_name.values())
-        places = 2 if largest >= 1 else 4
+        places = 2 if largest >= 1 else _FINE_PLACES
         rows = [_key_cells(groups.by, key, group) | self._sum_cells(group, places) for key, group in in_order]
         total = {groups.by[0]: "total"} | self._sum_cells(groups.total, places)
-        for name in amounts[0]:
-            *of_rows, total[name] = adding_up([by_name[name] for by_name in amounts], places)
-            for row, cell in zip(rows, of_rows, strict=True):
-                row[name] = cell
+        _round_to_add_up(rows, total, amounts, places)
 
-        has_bars = bool(PERIODS.keys() & groups.by) and bool(largest)
-        spare = GAP + _SHORTEST_BAR if has_bars and len(groups.by) == 1 else 0
-        layout = Layout(self._group_choices(groups.by, has_amounts=bool(largest)), [*rows, total], spare=spare)
-        longest_bar = min(layout.room - layout.width - GAP, _LONGEST_BAR) if has_bars else 0
+        has_bars = largest > 0 and not PERIODS.keys().isdisjoint(groups.by)
+        spare = 0
+        if has_bars and len(groups.by) == 1:  # The bars of such a table are worth shorter counts.
+            spare = GAP + _SHORTEST_BAR
+        layout = Layout(self._group_choices(groups.by, has_amounts=largest > 0), [*rows, total], spare=spare)
+        bars = [""] * len(rows)
+        if has_bars:
+            bars = _bars(amounts, largest, room=layout.room - layout.width - GAP)
         print(layout.header())
-        for row, by_name in zip(rows, amounts, strict=True):
-            share = ([*by_name.values()][-1] or 0) / largest if has_bars else 0
-            print(layout.line(row, after=styled(_bar(share * longest_bar), CYAN)))
+        for row, bar in zip(rows, bars, strict=True):
+            print(layout.line(row, after=styled(bar, CYAN)))
         self._end(layout, total, groups.total, places)
 
     def _group_choices(self, by: list[str], *, has_amounts: bool) -> list[list[Column]]:
@@ -130,14 +135,14 @@ class Table(View):
     def _choices(self, labels: list[list[Column]]) -> list[list[Column]]:
         """All four counts are worth more than the labels that can be left out."""
         full, short, summed = _TOKEN_CHOICES
-        pairs = [(some, tokens) for some in labels for tokens in (full, short)] + [(some, summed) for some in labels]
+        pairs = [*product(labels, [full, short]), *product(labels, [summed])]
         return [[*some, *tokens, *self._money_columns()] for some, tokens in pairs]
 
     def _money_columns(self) -> list[Column]:
         amounts = [Column(name, name, is_number=True) for name in self._amounts(Sum())]
         return [*amounts, Column("mark", "", style=YELLOW)]
 
-    def _amounts(self, group: Sum) -> dict[str, float | None]:
+    def _amounts(self, group: Sum) -> Amounts:
         price = group.price.low if group.price else None
         if self._pricing.apart:
             return {"cost": group.tally.cost, "estimate": price}
@@ -148,17 +153,18 @@ class Table(View):
         return count_cells(group.tally.tokens) | money
 
     def _sum_cells(self, group: Sum, places: int) -> dict[str, str]:
-        tally = group.tally
-        mark = self._mark(tally.tokens_caveat, None if tally.cost is None else tally.cost_caveat, group)
+        mark = self._mark(group.tally.tokens_caveat, group.cost_caveat, group)
         return self._figures(group, places) | {"mark": mark}
 
     def _mark(self, of_tokens: Caveat | None, of_cost: Caveat | None, group: Sum) -> str:
-        """One for all the figures that are shown. Of a price that is a range, the low end is."""
+        """A row has one mark for all its figures. A range is shown by its low end, so it is marked `>=`."""
         caveats = {of_tokens}
         if self._pricing.apart or group.price is None:
             caveats.add(of_cost)
-        if group.price:
-            caveats |= {group.price.caveat, Caveat.PARTIAL if group.price.high > group.price.low else None}
+        if price := group.price:
+            caveats.add(price.caveat)
+            if price.high > price.low:
+                caveats.add(Caveat.PARTIAL)
         if reasons_for_no_figure := caveats - {None, *MARKS}:
             self._shown |= reasons_for_no_figure
             return NO_FIGURE
@@ -176,28 +182,39 @@ class Table(View):
 
 
 def _labels_of(number: int, record: InvocationUsage) -> dict[str, str]:
-    started = local_time(record.started_at)
-    is_ordinary = record.outcome is Outcome.COMPLETED
-    return {
-        "#": str(number),
-        "started": f"{started:%Y-%m-%d %H:%M}" if started else "no time",
-        "harness": printable(record.harness),
-        "session": ascii(record.session_id or ABSENT)[1:-1][:8],
-        "project": project_cell(record.project),
-        "outcome": "unprompted" if record.unprompted and is_ordinary else record.outcome,
-    }
+    outcome: str = record.outcome
+    if record.unprompted and record.outcome is Outcome.COMPLETED:
+        outcome = "unprompted"
+    escaped_id = ascii(record.session_id or ABSENT)[1:-1]
+    return _when_and_where(record) | {"#": str(number), "session": escaped_id[:8], "outcome": outcome}
 
 
 def _key_cells(by: list[str], key: Key, group: Sum) -> dict[str, str]:
     cells = {}
     if "session" in by and group.first:
-        started = local_time(group.first.started_at)
-        cells = {"date": f"{started:%Y-%m-%d}" if started else "no time", "harness": printable(group.first.harness)}
-        cells["short date"] = f"{started:%m-%d}" if started else ABSENT
-        cells["project"] = project_cell(group.first.project)
+        cells = _when_and_where(group.first)
     for name, value in zip(by, key, strict=True):
-        cells[name] = project_cell(value) if name == "project" else printable(value or _NO_KEY.get(name, ABSENT))
+        if name == "project":
+            cells[name] = project_cell(value)
+        else:
+            cells[name] = printable(value or _NO_KEY.get(name, ABSENT))
     return cells
+
+
+def _when_and_where(record: InvocationUsage) -> dict[str, str]:
+    cells = {"harness": printable(record.harness), "project": project_cell(record.project)}
+    started = local_time(record.started_at)
+    if started is None:
+        return cells | {"started": "no time", "date": "no time", "short date": ABSENT}
+    day = f"{started:%Y-%m-%d}"
+    return cells | {"started": f"{day} {started:%H:%M}", "date": day, "short date": f"{started:%m-%d}"}
+
+
+def _round_to_add_up(rows: list[dict[str, str]], total: dict[str, str], amounts: list[Amounts], places: int) -> None:
+    for name in amounts[0]:
+        *cells, total[name] = adding_up([of_row[name] for of_row in amounts], places)
+        for row, cell in zip(rows, cells, strict=True):
+            row[name] = cell
 
 
 def _label_columns(by: list[str], date: Column) -> list[Column]:
@@ -209,6 +226,15 @@ def _label_columns(by: list[str], date: Column) -> list[Column]:
         names += ["harness", "project"]
     known = _LABELS | {"date": date}
     return [known.get(name, Column(name, name)) for name in dict.fromkeys(names)]
+
+
+def _bars(amounts: list[Amounts], largest: float, room: int) -> list[str]:
+    """A bar for the amount in each row's last column."""
+    bars = []
+    for of_row in amounts:
+        *_, amount = of_row.values()
+        bars.append(_bar((amount or 0) / largest * min(room, _LONGEST_BAR)))
+    return bars
 
 
 def _bar(length: float) -> str:

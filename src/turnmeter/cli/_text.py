@@ -9,7 +9,9 @@ _ERASE_LINE = "\r\x1b[K"
 
 def printable(text: str) -> str:
     """`text` with everything that a terminal might act on spelled out."""
-    return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def columns(text: str) -> int:

@@ -49,8 +49,8 @@ class JsonLines(View):
             fields = dict(zip(groups.by, key, strict=True)) | tally.total().model_dump(mode="json")
             if tally.tokens_caveat:
                 fields["tokensCaveat"] = tally.tokens_caveat
-            if tally.cost_caveat and tally.cost is not None:
-                fields["costCaveat"] = tally.cost_caveat
+            if group.cost_caveat:
+                fields["costCaveat"] = group.cost_caveat
             if group.price:
                 fields[self._pricing.name] = group.price.model_dump(mode="json")
             self._print(fields)
@@ -84,25 +84,22 @@ class Csv(View):
     def groups(self, groups: Groups) -> None:
         for key, group in groups.in_order():
             tally = group.tally
-            figures = self._figures(group, tally.tokens_caveat, None if tally.cost is None else tally.cost_caveat)
+            figures = self._figures(group, tally.tokens_caveat, group.cost_caveat)
             self._print({**dict(zip(groups.by, key, strict=True)), "invocations": tally.invocations, **figures})
 
     def _figures(self, group: Sum, tokens_caveat: Caveat | None, cost_caveat: Caveat | None) -> dict[str, object]:
-        tokens, price, name = group.tally.tokens, group.price, self._pricing.name
-        cache = tokens.cache if tokens else None
-        return {
-            "input": tokens and tokens.input,
-            "cache_read": cache and cache.read,
-            "cache_write": cache and cache.write,
-            "output": tokens and tokens.output,
-            "tokens_caveat": tokens_caveat,
-            "cost": group.tally.cost,
-            "cost_caveat": cost_caveat,
-            name: price and price.low,
-            f"{name}_high": price and price.high,
-            f"{name}_flagged": price and price.flagged,
-            f"{name}_caveat": price and price.caveat,
-        }
+        figures: dict[str, object] = dict.fromkeys(["input", "cache_read", "cache_write", "output"])
+        if tokens := group.tally.tokens:
+            figures |= {"input": tokens.input, "output": tokens.output}
+            if tokens.cache:
+                figures |= {"cache_read": tokens.cache.read, "cache_write": tokens.cache.write}
+        figures |= {"tokens_caveat": tokens_caveat, "cost": group.tally.cost, "cost_caveat": cost_caveat}
+        name = self._pricing.name
+        columns = [name, f"{name}_high", f"{name}_flagged", f"{name}_caveat"]
+        figures |= dict.fromkeys(columns)
+        if price := group.price:
+            figures |= zip(columns, [price.low, price.high, price.flagged, price.caveat], strict=True)
+        return figures
 
     def _print(self, row: dict[str, object]) -> None:
         writer = csv.writer(sys.stdout, lineterminator="\n")
@@ -114,8 +111,11 @@ class Csv(View):
 
 
 def _cell(value: object) -> object:
-    if isinstance(value, float):  # never with an exponent
+    if isinstance(value, float):  # A number never has an exponent.
         return f"{value:.10f}".rstrip("0").removesuffix(".")
-    if isinstance(value, str):  # a spreadsheet would take some text for a formula
-        return f"'{printable(value)}" if value.lstrip().startswith(("=", "+", "-", "@")) else printable(value)
-    return value
+    if not isinstance(value, str):
+        return value
+    looks_like_a_formula = value.lstrip().startswith(("=", "+", "-", "@"))
+    if looks_like_a_formula:
+        return f"'{printable(value)}"
+    return printable(value)
