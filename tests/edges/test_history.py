@@ -149,6 +149,11 @@ def test_a_history_is_read_on_after_a_damaged_line(damage, run, total):
     assert run(THREE[0] + damage + THREE[2])[0] == 1
 
 
+@pytest.mark.parametrize(("field", "expected"), [("outcome", (6000, None)), ("harness", (4000, "partial"))])
+def test_a_record_that_lacks_a_field_is_not_passed_over(field, expected, total):
+    assert total(THREE[0] + THREE[1].replace(field.encode(), b"other") + THREE[2]) == expected
+
+
 @pytest.mark.parametrize("name", ["history.jsonl", "history.jsonl.gz"])
 def test_a_history_may_be_gzipped_or_in_a_folder(name, tmp_path, run, total):
     path = tmp_path / name

@@ -11,11 +11,13 @@ from .._values.records import InvocationUsage
 from .._values.tokens import UsageError, describe
 from ..logs._files import Unreadable, head
 
+_FIELDS = {"harness", "outcome", "unprompted", "key"}
 _BEFORE_A_RECORD = re.compile(r'(?<=.)(?=\{"harness": ?")')
 
 
 def is_a_record(message: Mapping[str, Any]) -> bool:
-    return "harness" in message and "outcome" in message and "unprompted" in message
+    """A record that has lost one of these fields is still known, so that it is not passed over in silence."""
+    return len(message.keys() & _FIELDS) >= len(_FIELDS) - 1
 
 
 def is_a_history(path: str) -> bool:
