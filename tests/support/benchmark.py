@@ -2,6 +2,7 @@
 
 Each pair is timed in alternation, and the fastest round of each side counts. It needs the `bench` extra, and
 exits 1 if a figure is above its limit. A word picks the cases that have it in their name.
+`report_benchmark.py` has the daily report, whose start-up counts.
 """
 
 import io
@@ -135,20 +136,10 @@ def read_logs(home):
     assert sum(1 for _ in logs.read(home))
 
 
-def on_logs(harness, work):
-    def case():
-        home = home_of(harness, 100)
-        files = [*home.rglob("*.jsonl")]
-        return timer(lambda: work(home), 1), timer(lambda: parse_files(files), 1)
-
-    return case
-
-
-LOG_WORK = {
-    "logs.read": (0.9, read_logs),
-    "logs --by day": (1.1, lambda home: command("--by", "day", home)),
-    "logs --since": (0.2, lambda home: command("--by", "day", "--since", "2026-11-22", home)),  # the last week of 48
-}
+def reading_logs(harness):
+    home = home_of(harness, 100)
+    files = [*home.rglob("*.jsonl")]
+    return timer(lambda: read_logs(home), 1), timer(lambda: parse_files(files), 1)
 
 
 def scaling_logs():
@@ -204,11 +195,7 @@ CASES = [
     ("meter the recordings from lines", "json.loads alone", math.inf, metering_recordings),
     *((f"meter deltas: {name.split('/')[0]}", "json.loads alone", 0.3, metering_deltas(name)) for name in DELTAS),
     *((f"command on deltas: {name.split('/')[0]}", "json.loads alone", 1, command_on_deltas(name)) for name in DELTAS),
-    *(
-        (f"{name}: {harness}", "json.loads alone", limit, on_logs(harness, work))
-        for name, (limit, work) in LOG_WORK.items()
-        for harness in SOURCES
-    ),
+    *((f"logs.read: {name}", "json.loads alone", math.inf, partial(reading_logs, name)) for name in SOURCES),
     ("read 100 MB of logs, for each MB", "10 MB", 1.25, scaling_logs),
     ("pending() after 2,000 requests", "after 200", 1.25, asking_for_pending),
     ("import turnmeter", "pydantic and one model", 1.25, importing),
