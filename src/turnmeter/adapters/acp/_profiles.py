@@ -47,7 +47,9 @@ class AcpProfile:
 
 
 def matches(name: object, patterns: tuple[str, ...]) -> bool:
-    return isinstance(name, str) and any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+    if not isinstance(name, str):
+        return False
+    return name in patterns or any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 UNKNOWN = AcpProfile("")
@@ -61,9 +63,13 @@ def register_agent(profile: AcpProfile) -> None:
 
 def find_profile(name: str | None, version: str | None) -> AcpProfile:
     """The agent's profile for that version, or its latest one if the version is not known."""
-    profiles, numbers = _profiles.get(name or "", {}), version_numbers(version)
-    known = [since for since in profiles if not numbers or since <= numbers]
-    return profiles[max(known)] if known else UNKNOWN
+    profiles = _profiles.get(name or "", {})
+    first_versions = [*profiles]
+    if numbers := version_numbers(version):
+        first_versions = [since for since in profiles if since <= numbers]
+    if not first_versions:
+        return UNKNOWN
+    return profiles[max(first_versions)]
 
 
 # Observed in 0.101.0. Its cost goes on after a clean exit, but restarts after a kill.

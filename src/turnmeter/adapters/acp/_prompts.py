@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 
 @dataclass(slots=True)
-class Prompt:
+class WaitingPrompt:
     is_command: bool
     clears: bool
-    accepted: bool = False  # protocol 2 answers a prompt when it takes it up
-    maybe_answered: bool = False  # a message was lost, or a later prompt was answered first
+    accepted: bool = False  # Protocol 2 answers a prompt when it takes it up.
+    maybe_answered: bool = False  # A message was lost, or a later prompt was answered first.
 
 
-class Prompts(dict[object, Prompt]):
-    """By the ids of their requests, oldest first."""
+class WaitingPrompts(dict[object, WaitingPrompt]):
+    """A session's prompts by the ids of their requests, oldest first."""
 
     @property
     def may_all_be_over(self) -> bool:
@@ -30,7 +30,7 @@ class Prompts(dict[object, Prompt]):
     def accept_oldest(self) -> None:
         next(iter(self.values())).accepted = True
 
-    def take_answered(self, request_id: object) -> Prompt:
+    def take_answered(self, request_id: object) -> WaitingPrompt:
         """In protocol 1 a response ends one prompt. The responses to earlier ones may have been lost."""
         for earlier_id, earlier in self.items():
             if earlier_id == request_id:
@@ -38,7 +38,7 @@ class Prompts(dict[object, Prompt]):
             earlier.maybe_answered = True
         return self.pop(request_id)
 
-    def take_accepted(self) -> list[Prompt]:
+    def take_accepted(self) -> list[WaitingPrompt]:
         """In protocol 2 the idle state ends every prompt that was taken up."""
         accepted = [request_id for request_id, prompt in self.items() if prompt.accepted]
         return [self.pop(request_id) for request_id in accepted]

@@ -7,45 +7,45 @@ protocol 2. Cost is a running total in `usage_update`, whose `used` is a gauge o
 from typing_extensions import override
 
 from turnmeter import Caveat, InvocationUsage, Outcome, SessionAccount
-from turnmeter.kit import Baseline, Fields, as_cost, dig, fields
+from turnmeter.kit import Baseline, Fields, as_cost, dig, fields, has_tokens
 
 from ._counting import Counting, Ending
 from ._profiles import UNKNOWN, AcpProfile, matches
-from ._prompts import Prompt, Prompts
-from ._signs import Connection, Phase, Sign
+from ._prompts import WaitingPrompt, WaitingPrompts
+from ._signs import Peers, SessionPhase, Sign
 
 _BUSY_STATES = ("running", "requires_action")
 _NOT_THE_USER = ("task-notification", "peer", "coordinator", "observer", "observer-activity")
 
 
-class Session(SessionAccount):
-    def __init__(self, harness: str, session_id: str | None, connection: Connection) -> None:
+class AcpSession(SessionAccount):
+    def __init__(self, harness: str, session_id: str | None, peers: Peers) -> None:
         super().__init__(harness, session_id=session_id)
-        self.prompts = Prompts()
-        self._connection = connection
-        self._process: int | None = None  # the one in which its last prompt ended
-        self._phase = Phase.NEW
+        self.prompts = WaitingPrompts()
+        self._peers = peers
+        self._process: int | None = None  # the process in which the last prompt ended
+        self._phase = SessionPhase.NEW
         self._signs: set[Sign] = set()
-        self._subagents: set[str] = set()  # the running ones
+        self._subagents: set[str] = set()  # the subagents that are running
         self._saved_baseline: Baseline | None = None
-        self._counting = Counting(self, connection)
+        self._counting = Counting(self, peers)
 
     @property
     def _profile(self) -> AcpProfile:
-        return self._connection.profile
+        return self._peers.profile
 
     @property
     def is_in_this_process(self) -> bool:
-        return self._process == self._connection.process
+        return self._process == self._peers.process
 
     @override
     def start(self, *, resumed: bool | None, saved: Baseline | None = None) -> None:
-        self._phase = Phase.NEW if resumed is False else Phase.REOPENED
+        self._phase = SessionPhase.NEW if resumed is False else SessionPhase.REOPENED
         self._saved_baseline = saved
         super().start(resumed=resumed, saved=saved)
         if self._profile.totals_survive_reload or saved is None:
             return
-        if resumed is None and self.first_step:  # a ledger's run may have joined a warm process, with no reload
+        if resumed is None and self.first_step:  # A ledger's run may have joined a warm process, with no reload.
             self.first_step.restarts = self._profile.totals_restart_with_process
             self.first_step.may_restart = True
         else:
@@ -53,16 +53,16 @@ class Session(SessionAccount):
 
     def on_profile(self) -> None:
         """`Meter.start` may have come before it was known whether a saved baseline holds."""
-        if self._phase is Phase.REOPENED and self._saved_baseline:
+        if self._phase is SessionPhase.REOPENED and self._saved_baseline:
             self.start(resumed=True, saved=self._saved_baseline)
 
     def on_load(self) -> None:
-        if self._phase is not Phase.LAGGING:
-            self._phase = Phase.LOADING
+        if self._phase is not SessionPhase.LAGGING:
+            self._phase = SessionPhase.LOADING
 
     def on_loaded(self) -> None:
-        if self._phase is Phase.LOADING:
-            self._phase = Phase.REOPENED
+        if self._phase is SessionPhase.LOADING:
+            self._phase = SessionPhase.REOPENED
 
     def on_prompt(self, request_id: object, words: str) -> InvocationUsage | None:
         if request_id in self.prompts:
@@ -70,24 +70,31 @@ class Session(SessionAccount):
         record = None
         if self.prompts.may_all_be_over:
             record = self.end(Outcome.UNFINISHED)
-            self._signs.add(Sign.OVERLAP)  # as they may also still be running
-        keeps_apart = self._profile.separates_prompts and self._connection.protocol == 1
-        if (self.prompts or Sign.RUNNING in self._signs) and not keeps_apart:
+            self._signs.add(Sign.OVERLAP)  # The earlier prompts may also still be running.
+        if self._would_overlap():
             self._signs.add(Sign.OVERLAP)
         if self._subagents and self._profile.cost_includes_subagents:
             self.note(Caveat.SHARED)
         self.on_loaded()
-        command = words.strip().partition(" ")[0]
-        self.prompts[request_id] = Prompt(command.startswith("/"), command in self._profile.clear_commands)
+        first_word = words.strip().partition(" ")[0]
+        self.prompts[request_id] = WaitingPrompt(
+            is_command=first_word.startswith("/"), clears=first_word in self._profile.clear_commands
+        )
         if not self.is_open:
             self.begin()
         return record
 
+    def _would_overlap(self) -> bool:
+        """Whether a prompt that is sent now would share its figures with one that is running."""
+        if self._profile.separates_prompts and self._peers.protocol == 1:
+            return False
+        return bool(self.prompts) or Sign.RUNNING in self._signs
+
     def on_answer(self, request_id: object, result: Fields) -> InvocationUsage | None:
         """The response to a prompt. In protocol 2 it only says that the prompt was taken up, or refused."""
         if "messageId" in result and "stopReason" not in result:
-            self._connection.protocol = 2
-        if self._connection.protocol == 1:
+            self._peers.protocol = 2
+        if self._peers.protocol == 1:
             return self._finish(result, self._take_answered(request_id))
         if request_id not in self.prompts:
             return None
@@ -113,7 +120,7 @@ class Session(SessionAccount):
     def on_subagent(self, child: str, *, running: bool) -> None:
         if not running:
             self._subagents.discard(child)
-        elif self._phase is not Phase.LOADING:
+        elif self._phase is not SessionPhase.LOADING:
             self._subagents.add(child)
             if self.is_open:
                 self._signs.add(Sign.SUBAGENT)
@@ -126,22 +133,28 @@ class Session(SessionAccount):
             self._on_info(update)
             return None
         if not self.is_open:
-            knows_its_prompts = self._connection.hears_client or self._connection.protocol > 1
-            if knows_its_prompts and (Sign.GAP not in self._signs or self._phase is Phase.LOADING):
+            if self._is_surely_idle():
                 return self._on_spend_while_idle(update)
-            if kind == "tool_call_update":  # it may follow the response
+            if kind == "tool_call_update":  # A tool's last update may follow the response.
                 return None
-            self.begin()  # the prompt was not heard
+            self.begin()  # The prompt was not heard.
         self._signs.add(Sign.WORK)
         if kind == "usage_update":
             self._on_gauge(update)
         elif kind == "agent_message_chunk":
             self._count_chunk(update)
-        else:  # a tool call or a compaction, which protocol 2 shows only as updates
+        else:  # The update is of a tool call or a compaction, which protocol 2 shows in no other way.
             self._signs.add(Sign.SEVERAL_REQUESTS)
             if matches(update.get("title"), self._profile.subagent_tools):
                 self._signs.add(Sign.SUBAGENT)
         return None
+
+    def _is_surely_idle(self) -> bool:
+        """With no invocation open, whether no prompt can have started unheard."""
+        shows_prompts = self._peers.hears_client or self._peers.protocol > 1
+        if not shows_prompts:
+            return False
+        return Sign.GAP not in self._signs or self._phase is SessionPhase.LOADING
 
     @override
     def note_gap(self) -> None:
@@ -149,7 +162,7 @@ class Session(SessionAccount):
         self._signs.add(Sign.GAP)
         self.prompts.note_gap()
         if self._profile.lags_after_cancel:
-            self._phase = Phase.LAGGING
+            self._phase = SessionPhase.LAGGING
 
     @override
     def close(self) -> InvocationUsage | None:
@@ -160,51 +173,67 @@ class Session(SessionAccount):
 
     @override
     def pending(self) -> InvocationUsage | None:
-        self.agent = self._connection.agent
+        self.agent = self._peers.agent
         record = super().pending()
-        if record and record.cost is not None and self._profile is UNKNOWN:
+        if record is None:
+            return None
+        if record.cost is not None and self._profile is UNKNOWN:
             return record.model_copy(update={"cost_caveat": Caveat.APPROXIMATE})
         return record
 
     @override
     def end(self, outcome: Outcome | str = "completed", *, cut_short: bool = False) -> InvocationUsage:
-        self.agent = self._connection.agent
-        if self._counting.sends_cost and (self._profile is UNKNOWN or self._phase is Phase.LAGGING):
+        self.agent = self._peers.agent
+        is_cost_in_doubt = self._profile is UNKNOWN or self._phase is SessionPhase.LAGGING
+        if self._counting.sends_cost and is_cost_in_doubt:
             self.note(Caveat.APPROXIMATE, "cost")
         self._signs = set()
-        self.prompts = Prompts()
+        self.prompts = WaitingPrompts()
         record = super().end(outcome, cut_short=cut_short)
         if self._profile.counts != "session":
             # No running total was kept. A state that said zero would mislead a meter whose profile expects one.
             self.rebase_tokens(None)
         return record
 
-    def _take_answered(self, request_id: object) -> list[Prompt]:
+    def _take_answered(self, request_id: object) -> list[WaitingPrompt]:
         if request_id in self.prompts:
             return [self.prompts.take_answered(request_id)]
-        if self._connection.hears_client:  # its request was lost, so the session is a guess
+        if self._peers.hears_client:  # The response's request was lost, so its session is a guess.
             self._signs.add(Sign.OVERLAP)
         return []
 
     def _on_state(self, update: Fields) -> InvocationUsage | None:
-        self._connection.protocol = 2
-        state, is_running = update.get("state"), Sign.RUNNING in self._signs
+        self._peers.protocol = 2
+        state = update.get("state")
         if state == "idle":
-            has_lost_its_start = self.prompts.may_have_run_unseen and "stopReason" in update
-            if is_running or has_lost_its_start:  # any other is a snapshot
-                return self._finish(update, self.prompts.take_accepted())
-        elif state in _BUSY_STATES and not is_running and self._phase is not Phase.LOADING:
-            self._signs.add(Sign.RUNNING)
-            if self.prompts:
-                self.prompts.accept_oldest()
-            else:
-                self.begin(unprompted=self._connection.hears_client)
+            return self._on_idle(update)
+        if state in _BUSY_STATES:
+            self._on_busy()
         return None
 
+    def _on_idle(self, update: Fields) -> InvocationUsage | None:
+        """An idle state that follows no running one is a snapshot, and ends nothing."""
+        has_lost_its_start = self.prompts.may_have_run_unseen and "stopReason" in update
+        if Sign.RUNNING in self._signs or has_lost_its_start:
+            return self._finish(update, self.prompts.take_accepted())
+        return None
+
+    def _on_busy(self) -> None:
+        if Sign.RUNNING in self._signs or self._phase is SessionPhase.LOADING:
+            return
+        self._signs.add(Sign.RUNNING)
+        if self.prompts:
+            self.prompts.accept_oldest()
+        else:
+            self.begin(unprompted=self._peers.hears_client)
+
     def _on_info(self, update: Fields) -> None:
-        # codex-acp 2.13.0 ends a failed prompt with "end_turn" in protocol 1.
+        """codex-acp 2.13.0 ends a failed prompt with "end_turn" in protocol 1, so only its status shows the failure."""
         status = dig(update, "_meta", "codex", "threadStatus")
-        if status.get("type") == "systemError" and (self.is_open or not self._connection.hears_client):
+        if status.get("type") != "systemError":
+            return
+        may_be_in_a_prompt = self.is_open or not self._peers.hears_client
+        if may_be_in_a_prompt:
             self._signs.add(Sign.FAILURE)
 
     def _on_gauge(self, update: Fields) -> None:
@@ -213,7 +242,7 @@ class Session(SessionAccount):
         elif update.get("used") == 0 and self._profile.clear_options:
             self._on_empty_context()
         if dig(update, "_meta", "_claude/origin").get("kind") in _NOT_THE_USER:
-            if self._connection.protocol == 1:
+            if self._peers.protocol == 1:
                 self._signs.add(Sign.BACKGROUND)
             elif not self.prompts:
                 self.begin(unprompted=True)
@@ -223,7 +252,7 @@ class Session(SessionAccount):
         if Sign.CLEAR_APPROVED in self._signs:
             self._signs.remove(Sign.CLEAR_APPROVED)
             self.rebase_cost(0.0)
-        elif not self._connection.hears_client:
+        elif not self._peers.hears_client:
             self.doubt("cost")
 
     def _count_chunk(self, update: Fields) -> None:
@@ -234,7 +263,7 @@ class Session(SessionAccount):
 
     def _on_spend_while_idle(self, update: Fields) -> InvocationUsage | None:
         """Outside any prompt, a figure is history, a replayed baseline, or spend that belongs to no prompt."""
-        if update.get("sessionUpdate") == "agent_message_chunk" and self._phase is not Phase.LOADING:
+        if update.get("sessionUpdate") == "agent_message_chunk" and self._phase is not SessionPhase.LOADING:
             self.begin(unprompted=True)
             self._count_chunk(update)
             return self.end()
@@ -243,7 +272,8 @@ class Session(SessionAccount):
         if amount is None or cost.get("currency") != "USD":
             return None
         before = self.baseline.cost
-        if before is None or amount < before or self._phase in (Phase.LOADING, Phase.REOPENED):
+        is_replayed = self._phase in (SessionPhase.LOADING, SessionPhase.REOPENED)
+        if is_replayed or before is None or amount < before:
             self.rebase_cost(amount)
         elif amount > before:
             self.begin(unprompted=True)
@@ -251,9 +281,9 @@ class Session(SessionAccount):
             return self.end()
         return None
 
-    def _finish(self, end: Fields, ended: list[Prompt]) -> InvocationUsage:
+    def _finish(self, end: Fields, ended: list[WaitingPrompt]) -> InvocationUsage:
         """End the invocation of these prompts with a response, an idle state, or an error's stand-in."""
-        waiting, signs = self.prompts, self._signs
+        waiting, signs = self.prompts, self._signs  # `end` replaces both.
         outcome = self._outcome(end)
         if outcome is Outcome.CANCELLED:
             signs.add(Sign.CANCEL)
@@ -264,10 +294,10 @@ class Session(SessionAccount):
             self.note(Caveat.COUNTER_RESET, "cost")
         record = self.end(outcome)
 
-        # Without the client's side, a clearing command shows only as a prompt in which nothing was counted.
-        counted_nothing = not (record.tokens and record.tokens.total)
-        may_clear = bool(self._profile.clear_commands) and not self._connection.hears_client and counted_nothing
-        self._move_on(outcome, signs, clears=clears, may_clear=may_clear)
+        next_phase = self._phase_after(outcome)
+        self._carry_totals_past(record, signs, clears=clears)
+        self._phase = next_phase
+        self._process = self._peers.process
         if waiting:
             self.prompts = waiting
             self._signs = signs & {Sign.OVERLAP}
@@ -278,18 +308,34 @@ class Session(SessionAccount):
         reason = end.get("stopReason")
         if reason == "cancelled":
             return Outcome.CANCELLED
-        return Outcome.FAILED if reason == "error" or Sign.FAILURE in self._signs else Outcome.COMPLETED
+        if reason == "error" or Sign.FAILURE in self._signs:
+            return Outcome.FAILED
+        return Outcome.COMPLETED
 
-    def _move_on(self, outcome: Outcome, signs: set[Sign], *, clears: bool, may_clear: bool) -> None:
-        """What an invocation's end means for the running totals and the phase."""
-        is_lagging = self._phase is Phase.LAGGING or (outcome is Outcome.CANCELLED and self._profile.lags_after_cancel)
-        if clears and outcome is Outcome.COMPLETED:
-            self.start(resumed=False)
-        elif clears or (may_clear and Sign.WORK not in signs and outcome is Outcome.COMPLETED):
-            self.reset()
-        elif may_clear:
-            self.doubt("tokens")
-        elif Sign.OVERLAP in signs:  # an agent may count the later prompt with the one after both
+    def _phase_after(self, outcome: Outcome) -> SessionPhase:
+        starts_to_lag = outcome is Outcome.CANCELLED and self._profile.lags_after_cancel
+        if starts_to_lag or self._phase is SessionPhase.LAGGING:
+            return SessionPhase.LAGGING
+        return SessionPhase.IN_USE
+
+    def _carry_totals_past(self, record: InvocationUsage, signs: set[Sign], *, clears: bool) -> None:
+        """Say what the invocation that has ended did to the running totals."""
+        is_completed = record.outcome is Outcome.COMPLETED
+        if clears:
+            if is_completed:
+                self.start(resumed=False)
+            else:
+                self.reset()
+        elif self._may_have_cleared(record):
+            if is_completed and Sign.WORK not in signs:
+                self.reset()
+            else:
+                self.doubt("tokens")
+        elif Sign.OVERLAP in signs:  # An agent may count the later prompt with the one after both.
             self.miss("tokens")
-        self._phase = Phase.LAGGING if is_lagging else Phase.IN_USE
-        self._process = self._connection.process
+
+    def _may_have_cleared(self, record: InvocationUsage) -> bool:
+        """Without the client's side, a clearing command shows only as a prompt in which nothing was counted."""
+        if self._peers.hears_client or not self._profile.clear_commands:
+            return False
+        return not has_tokens(record.tokens)

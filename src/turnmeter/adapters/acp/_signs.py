@@ -1,4 +1,4 @@
-"""What is known of a connection, of a session and of its open invocation.
+"""What is known of a connection's two peers, of a session and of its open invocation.
 
     NEW or REOPENED --a prompt ends--> IN_USE
     any --`session/load` or `session/resume`--> LOADING, where updates are history --its response--> REOPENED
@@ -14,8 +14,8 @@ from ._profiles import UNKNOWN, AcpProfile
 
 
 @dataclass(slots=True)
-class Connection:
-    """What is known of the two ends."""
+class Peers:
+    """What is known of the agent and the client."""
 
     agent: str | None = None
     profile: AcpProfile = UNKNOWN
@@ -24,7 +24,7 @@ class Connection:
     process: int = 0  # how many handshakes there have been
 
 
-class Phase(Enum):
+class SessionPhase(Enum):
     NEW = auto()
     LOADING = auto()
     REOPENED = auto()
@@ -33,15 +33,14 @@ class Phase(Enum):
 
 
 class Sign(IntEnum):
-    RUNNING = auto()  # protocol 2 has said so
-    WORK = auto()  # the gauge moved, or a tool was called
+    RUNNING = auto()  # Protocol 2 has sent a running state.
+    WORK = auto()  # The gauge moved, or a tool was called.
     SEVERAL_REQUESTS = auto()
     SUBAGENT = auto()
-    SUBAGENTS_COUNTED = auto()  # their tokens are in the figures
-    SUBAGENTS_PRICED = auto()  # their cost is
+    SUBAGENTS_COUNTED = auto()  # The subagents' tokens are in the figures.
     CANCEL = auto()
-    BACKGROUND = auto()  # protocol 1 holds the response until the work that a task prompts is done
-    OVERLAP = auto()  # with another prompt, whose figures the agent does not keep apart
+    BACKGROUND = auto()  # Protocol 1 holds the response until the work that a task prompts is done.
+    OVERLAP = auto()  # Another prompt ran too, and the agent does not keep their figures apart.
     FAILURE = auto()
     CLEAR_APPROVED = auto()
-    GAP = auto()  # a message was lost, which may have been a prompt
+    GAP = auto()  # A message was lost, which may have been a prompt.

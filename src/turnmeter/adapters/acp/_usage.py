@@ -1,5 +1,8 @@
 """The protocol's `usage`, whose fields agents fill in different ways."""
 
+from itertools import product
+from typing import NamedTuple
+
 from turnmeter import TokenUsage, UsageError
 from turnmeter.kit import Fields, camel, convention, dig, disjoint_tokens, fields, items, knows, read_counts, text
 
@@ -18,35 +21,66 @@ _FULLER_ROW = ("inputTokens", "outputTokens", "cachedInputTokens", "cachedWriteT
 _usage_fields = convention(*_SNAKE, *_CAMEL)
 
 
+class _Reported(NamedTuple):
+    """The counts as the agent sent them, with zero for any that it left out."""
+
+    input: int
+    output: int
+    read: int
+    write: int
+    thought: int
+
+
 @knows(*_SNAKE, *_CAMEL)
 def normalize(usage: object, *, agent: str | None = None, version: str | None = None) -> TokenUsage:
-    return interpret(usage, find_profile(agent, version))[0]
+    tokens, _ = interpret(usage, find_profile(agent, version))
+    return tokens
 
 
 def interpret(usage: object, profile: AcpProfile) -> tuple[TokenUsage, bool]:
     """The tokens, and whether `totalTokens` agrees with them."""
     raw = _usage_fields(usage)
-    input, output, read, write, thought, total = read_counts(raw, _CAMEL if "inputTokens" in raw else _SNAKE, 2)
+    names = _CAMEL if "inputTokens" in raw else _SNAKE
+    counts = read_counts(raw, names, 2)
+    _, _, read, write, thought, total = counts
+    reported = _Reported(*(count or 0 for count in counts[:5]))
     if profile is UNKNOWN:
-        in_input, beside_output = _infer(input, output, (read or 0) + (write or 0), thought or 0, total)
+        in_input, beside_output = _infer(reported, total)
     else:
-        in_input = (read or 0) * profile.input_includes_reads + (write or 0) * profile.input_includes_writes
-        beside_output = 0 if profile.output_includes_thought else thought or 0
-    if in_input > input:
-        raise UsageError(f"cached input ({in_input}) exceeds the input that includes it ({input})")
-    tokens = disjoint_tokens(input - in_input, output + beside_output, read, write, thought)
-    return tokens, total is None or tokens.total - total in (0, beside_output)  # Gemini's total leaves thought out
+        in_input, beside_output = _by_profile(reported, profile)
+    if in_input > reported.input:
+        raise UsageError(f"cached input ({in_input}) exceeds the input that includes it ({reported.input})")
+    tokens = disjoint_tokens(reported.input - in_input, reported.output + beside_output, read, write, thought)
+    if total is None:
+        return tokens, True
+    return tokens, total in (tokens.total, tokens.total - beside_output)  # Gemini's total leaves thought out.
 
 
-def _infer(input: int, output: int, cache: int, thought: int, total: int | None) -> tuple[int, int]:
-    """How much cache is inside the input and how much thought is beside the output, judging by the total."""
-    possible = [
-        (in_input, beside_output)
-        for in_input in {0, cache if cache <= input else 0}
-        for beside_output in {thought, 0 if thought <= output else thought}
-    ]
-    fitting = [way for way in possible if total == input + cache - way[0] + output + way[1]]
-    return min(fitting or possible)
+def _by_profile(reported: _Reported, profile: AcpProfile) -> tuple[int, int]:
+    """How much cache is inside the input and how much thought is beside the output, as the profile says."""
+    in_input = 0
+    if profile.input_includes_reads:
+        in_input += reported.read
+    if profile.input_includes_writes:
+        in_input += reported.write
+    if profile.output_includes_thought:
+        return in_input, 0
+    return in_input, reported.thought
+
+
+def _infer(reported: _Reported, total: int | None) -> tuple[int, int]:
+    """The same two amounts for an unknown agent: the least that give its total, or else the least that can be."""
+    cache = reported.read + reported.write
+    in_inputs = [0]
+    if cache <= reported.input:
+        in_inputs.append(cache)
+    beside_outputs = [reported.thought]
+    if reported.thought <= reported.output:
+        beside_outputs.insert(0, 0)
+    for in_input, beside_output in product(in_inputs, beside_outputs):
+        if total == reported.input + cache - in_input + reported.output + beside_output:
+            return in_input, beside_output
+    return in_inputs[0], beside_outputs[0]
 
 
 def quota_rows(end: Fields) -> list[tuple[str, Fields]]:

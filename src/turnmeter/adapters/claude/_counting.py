@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from turnmeter import Caveat, SessionAccount, TokenUsage
-from turnmeter.kit import Baseline, Fields, as_cost
+from turnmeter.kit import Baseline, Fields, as_cost, has_tokens
 
 from ._turn import Beside, ClaudeTurn
 from .usage import NOTHING, by_model, lacks_durations
@@ -12,13 +12,15 @@ SINCE = "model_usage_since_last_result"
 
 
 def count_own_figures(account: SessionAccount, message: Fields, main: TokenUsage | None) -> None:
-    """This key is right across resumes and resets. Older versions, `json` output and the Python SDK lack it."""
-    rows, totals = message[SINCE], message.get("modelUsage")
-    tokens, costs = by_model(rows)
-    token_totals, cost_totals = (tokens, costs) if totals == rows else by_model(totals)
+    """The `SINCE` key is right across resumes and resets. Older versions, `json` output and the Python SDK lack it."""
+    tokens, costs = by_model(message[SINCE])
+    if message.get("modelUsage") == message[SINCE]:
+        token_totals, cost_totals = tokens, costs
+    else:
+        token_totals, cost_totals = by_model(message.get("modelUsage"))
     if tokens and costs and any(map(lacks_durations, tokens.values())):
         # 2.1.310 leaves the cache's durations out. As a step from zero, the rows get those of their witnesses.
-        SessionAccount.start(account, resumed=False)
+        SessionAccount.start(account, resumed=False)  # Only the totals restart, and not the session's `Origin`.
         account.observe_tokens(tokens, seen=main)
         account.observe_cost(sum(costs.values()), by_model=costs)
     else:
@@ -28,14 +30,16 @@ def count_own_figures(account: SessionAccount, message: Fields, main: TokenUsage
 
 
 def _add_rows(account: SessionAccount, tokens: dict[str, TokenUsage] | None, costs: dict[str, float] | None) -> None:
-    if tokens is None:
-        account.note(Caveat.INVALID, "tokens")
-    if costs is None:
-        account.note(Caveat.INVALID, "cost")
-    for model in tokens or costs or ():
-        account.add_sum(tokens[model] if tokens else None, model=model, cost=costs[model] if costs else None)
     if tokens == {}:
         account.add_sum(NOTHING, cost=0.0)
+    if tokens is None:
+        account.note(Caveat.INVALID, "tokens")
+        tokens = {}
+    if costs is None:
+        account.note(Caveat.INVALID, "cost")
+        costs = {}
+    for model in tokens or costs:
+        account.add_sum(tokens.get(model), model=model, cost=costs.get(model))
 
 
 def count_old_local_command(account: SessionAccount, message: Fields) -> None:
@@ -53,14 +57,17 @@ def count_step(
     saw_everything: bool,
     fallbacks: Sequence[Baseline],
 ) -> None:
+    """The figures are the step in the running totals, and the main loop's `usage` is its witness."""
     totals, costs = by_model(message["modelUsage"])
     if totals is None:
         account.note(Caveat.INVALID, "tokens")
     account.observe_tokens(totals, seen=main, seen_all=saw_everything, fallbacks=fallbacks)
     account.observe_cost(message.get("total_cost_usd"), by_model=costs)
-    total = as_cost(message.get("total_cost_usd"))
-    if costs and total is not None and abs(sum(costs.values()) - total) > 1e-6:
-        account.note(Caveat.APPROXIMATE, "cost")  # 2.1.178 holds a result back, and updates only its rows
+    total_cost = as_cost(message.get("total_cost_usd"))
+    if not costs or total_cost is None:
+        return
+    if abs(sum(costs.values()) - total_cost) > 1e-6:  # 2.1.178 holds a result back, and updates only its rows.
+        account.note(Caveat.APPROXIMATE, "cost")
 
 
 def count_main_loop(account: SessionAccount, turn: ClaudeTurn, message: Fields, main: TokenUsage | None) -> None:
@@ -70,7 +77,8 @@ def count_main_loop(account: SessionAccount, turn: ClaudeTurn, message: Fields, 
         account.add_sum(main)
     elif message.get("usage") is not None:
         account.note(Caveat.INVALID, "tokens")
-    if turn.beside or (turn.latest and not main):
+    lacks_main_loop = turn.latest is not None and main is None
+    if lacks_main_loop or turn.beside is not Beside.NOTHING:
         account.note(Caveat.PARTIAL, "tokens")
     if turn.beside is Beside.EARLIER_WORK:
         account.miss("cost")
@@ -80,10 +88,11 @@ def count_main_loop(account: SessionAccount, turn: ClaudeTurn, message: Fields, 
 def lacks_rows(result: Fields, main: TokenUsage | None) -> bool:
     """Whether `modelUsage` is missing, or empty though the main loop spent something."""
     rows = result.get("modelUsage")
-    has_spent = main is not None and main.total > 0
-    return rows is None or (rows == {} and has_spent)
+    if rows is None:
+        return True
+    return rows == {} and has_tokens(main)
 
 
 def is_an_old_local_command(result: Fields) -> bool:
-    """Up to 2.0.77 its `modelUsage` is empty, though nothing was reset and the cost goes on."""
+    """Up to 2.0.77 a local command has an empty `modelUsage`, though nothing was reset and the cost goes on."""
     return result["modelUsage"] == {} and bool(as_cost(result.get("total_cost_usd")))

@@ -23,17 +23,20 @@ class Origin:
         return self.resumed is None and not self.has_had_result
 
     def on_start(self, *, resumed: bool | None, saved: Baseline | None) -> None:
-        self.resumed = True if resumed is None and saved else resumed
+        if resumed is None and saved:
+            resumed = True
+        self.resumed = resumed
         self.fallbacks = self._sources
 
     def on_another_process(self) -> None:
         self.fallbacks = [ZERO_TOTALS, *self._sources]
 
-    def on_clear(self, kept_totals: Baseline | None) -> None:
-        self.fallbacks = [kept_totals] if kept_totals else ()
+    def on_clear(self, kept_totals: Sequence[Baseline]) -> None:
+        self.fallbacks = kept_totals
 
     def allow_a_restart(self) -> None:
-        self.fallbacks = self.fallbacks or [ZERO_TOTALS]
+        if not self.fallbacks:
+            self.fallbacks = [ZERO_TOTALS]
 
     def on_result(self, index: object) -> None:
         self.has_had_result = True
@@ -44,4 +47,6 @@ class Origin:
 
     def is_from_another_process(self, index: object) -> bool:
         """Each process numbers its results from 0, as `result_index`."""
-        return type(index) is int and self.has_had_result and index <= self._result_index
+        if type(index) is not int:
+            return False
+        return self.has_had_result and index <= self._result_index

@@ -8,14 +8,14 @@ from typing_extensions import override
 from turnmeter import InvocationUsage, Outcome, Reader
 from turnmeter.kit import Baseline, Fields, dig, fields, text
 
-from ._session import Session
+from ._session import ClaudeSession
 
 _KINDS = ("assistant", "result", "conversation_reset", "control_response")
 _TASKS = ("task_started", "task_updated", "task_notification", "background_tasks_changed")
 _SYSTEM = ("init", "api_retry", "compact_boundary", *_TASKS)
 
 
-class ClaudeReader(Reader[Session]):
+class ClaudeReader(Reader[ClaudeSession]):
     noise = re.compile(
         r"""\{"type":\ ?"(?:
             stream_event",\ ?"event":\ ?\{"type":\ ?"content_block_
@@ -27,31 +27,35 @@ class ClaudeReader(Reader[Session]):
 
     def __init__(self, harness: str, resumed: bool | None, saved: Mapping[str, Baseline]) -> None:
         super().__init__(harness, resumed, saved)
-        self.current: str | None = None  # a process runs one session at a time
+        self.current: str | None = None  # A process runs one session at a time.
         self.saved_ids = set(saved)
-        self.fork_sources = [*saved.values()][-100:]  # a fork inherits the totals of a session that it does not name
+        self.fork_sources = [*saved.values()][-100:]  # A fork inherits the totals of a session that it does not name.
         self.probe: Fields | None = None
 
     @staticmethod
     @override
     def recognizes(message: Fields) -> bool:
-        kind = message.get("type")
-        if kind == "system" and message.get("subtype") == "init":
-            return "claude_code_version" in message or "apiKeySource" in message
-        if kind == "assistant":
-            return "cache_creation_input_tokens" in dig(message, "message", "usage")
-        if kind == "control_response":
-            return "total_cost_usd" in _probed_totals(message)
-        return kind == "conversation_reset" or (kind == "result" and "total_cost_usd" in message)
+        match message.get("type"):
+            case "system" if message.get("subtype") == "init":
+                return "claude_code_version" in message or "apiKeySource" in message
+            case "assistant":
+                return "cache_creation_input_tokens" in dig(message, "message", "usage")
+            case "control_response":
+                return "total_cost_usd" in _probed_totals(message)
+            case "result":
+                return "total_cost_usd" in message
+            case "conversation_reset":
+                return True
+        return False
 
     @override
-    def new_account(self, session_id: str | None) -> Session:
+    def new_account(self, session_id: str | None) -> ClaudeSession:
         sources = [] if session_id in self.saved_ids else self.fork_sources
         previous = self.accounts.get(self.current)
         if previous is None or not previous.version.clear_keeps_totals:
-            return Session(self.harness, session_id, sources)
-        session = Session(self.harness, session_id, [previous.baseline, *sources])
-        session.source_id = previous.session_id  # 2.1.178 shows a `/clear` only by the new id
+            return ClaudeSession(self.harness, session_id, sources)
+        session = ClaudeSession(self.harness, session_id, [previous.baseline, *sources])
+        session.source_id = previous.session_id  # 2.1.178 shows a `/clear` only by the new id.
         return session
 
     @override
@@ -60,12 +64,13 @@ class ClaudeReader(Reader[Session]):
 
     @override
     def abandon(self, session_id: str | None, outcome: Outcome) -> InvocationUsage | None:
-        if self.account(session_id).take_reported_error():  # the SDK's `query()` yields that result, and then raises
+        if self.account(session_id).take_reported_error():  # The SDK's `query()` yields that result, and then raises.
             return None
         return super().abandon(session_id, outcome)
 
     @override
     def unwrap(self, message: object, session_id: str | None) -> Fields:
+        """The SDK's messages have no `type`, so each is known by its attributes."""
         raw = fields(message)
         if "type" in raw:
             return raw
@@ -77,25 +82,27 @@ class ClaudeReader(Reader[Session]):
             return {**raw, "type": "assistant", "message": {**raw, "id": raw.get("message_id")}}
         if "new_conversation_id" in raw:
             return {**raw, "type": "conversation_reset"}
-        return {**raw, "type": "stream_event"} if "event" in raw else {}
+        if "event" in raw:
+            return {**raw, "type": "stream_event"}
+        return {}
 
     @override
     def end_whole(self, session_id: str | None, outcome: Outcome) -> InvocationUsage | None:
-        return self.abandon(session_id, outcome)  # only the result has all output, and the subagents
+        """Only the result has all output and the subagents, so a turn without one is never whole."""
+        return self.abandon(session_id, outcome)
 
     @override
     def read(self, message: Fields, session_id: str | None) -> InvocationUsage | None:
         kind = _kind(message)
-        if kind == "control_response":  # the answer to `get_usage` names no session, and may precede its `init`
-            self.probe = _probed_totals(message) or self.probe
+        if kind == "control_response":  # The answer to `get_usage` names no session, and may precede its `init`.
+            if totals := _probed_totals(message):
+                self.probe = totals
             return None
         if kind is None:
             return None
         session_id = text(message.get("session_id")) or session_id or self.current
-        uuid = text(message.get("uuid"))
-        if kind == "result" and not uuid and message.get("duration_api_ms"):  # 1.0.60 has no ids
-            uuid = repr((message["duration_api_ms"], message.get("duration_ms"), message.get("total_cost_usd")))
-        if uuid and self.is_repeat((session_id, uuid)):
+        identity = _identity(message, kind)
+        if identity and self.is_repeat((session_id, identity)):
             return None
         session = self._session(session_id)
         match kind:
@@ -117,9 +124,9 @@ class ClaudeReader(Reader[Session]):
                 session.on_task(message)
         return None
 
-    def _session(self, session_id: str | None) -> Session:
+    def _session(self, session_id: str | None) -> ClaudeSession:
         previous = self.accounts.get(self.current)
-        if previous and previous.is_resetting:  # a reset carries the old session id, and the next message the new one
+        if previous and previous.is_resetting:  # A reset has the old session id, and the next message the new one.
             self.rename(self.current, session_id)
         session = self.account(session_id)
         self.current = session_id
@@ -130,12 +137,24 @@ class ClaudeReader(Reader[Session]):
 
 
 def _kind(message: Fields) -> str | None:
+    """The type, subtype or event type of a message that is read, or `None` for any other."""
     kind = text(message.get("type"))
-    if kind == "system":
-        return message["subtype"] if message.get("subtype") in _SYSTEM else None
-    if kind == "stream_event":
-        return "message_delta" if fields(message.get("event")).get("type") == "message_delta" else None
-    return kind if kind in _KINDS else None
+    if kind in _KINDS:
+        return kind
+    if kind == "system" and message.get("subtype") in _SYSTEM:
+        return text(message["subtype"])
+    if kind == "stream_event" and dig(message, "event").get("type") == "message_delta":
+        return "message_delta"
+    return None
+
+
+def _identity(message: Fields, kind: str) -> str | None:
+    """What tells a message from any other. 1.0.60 has no ids, so its results are known by their figures."""
+    if uuid := text(message.get("uuid")):
+        return uuid
+    if kind == "result" and message.get("duration_api_ms"):
+        return repr((message["duration_api_ms"], message.get("duration_ms"), message.get("total_cost_usd")))
+    return None
 
 
 def _probed_totals(message: Fields) -> Fields:

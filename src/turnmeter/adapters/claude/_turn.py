@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 
 
-class Phase(Enum):
+class TurnPhase(Enum):
+    """Where a session is in its turn. `_session.py` tells the transitions."""
+
     IDLE = auto()
     FAILED = auto()
     CUT_SHORT = auto()
@@ -22,6 +24,8 @@ class Product(Enum):
 
 
 class Beside(IntEnum):
+    """What worked beside the main loop in a turn. The highest one that was seen stands."""
+
     NOTHING = 0
     OWN_WORK = 1  # this turn's subagents, compaction or side requests
     EARLIER_WORK = 2  # a background task that an earlier invocation started
@@ -32,8 +36,8 @@ class ClaudeTurn:
     beside: Beside = Beside.NOTHING
     woken_by: str | None = None  # the invocation whose background task has ended
     latest: tuple[str, str | None, object] | None = None  # the main loop's last response: id, model and usage
-    main_inputs: dict[str, int] = field(default_factory=dict)  # of each of its responses
+    main_inputs: dict[str, int] = field(default_factory=dict)  # the input of each main-loop response, by its id
     main_models: set[str] = field(default_factory=set)
-    tasks: set[str | None] = field(default_factory=set)  # the subagents that started or ended in it
+    tasks: set[str | None] = field(default_factory=set)  # the subagents that started or ended in this turn
     has_started_task: bool = False
     first_uuid: str | None = None

@@ -8,9 +8,9 @@ from turnmeter.kit import version_numbers
 
 class Version(NamedTuple):
     since: tuple[int, ...]
-    clear_keeps_totals: bool  # `/clear` gives a new session id, and the running totals go on
-    resume_keeps_totals: bool  # a resumed or forked process goes on from the session's totals
-    estimates_aborted: bool  # an interrupted request is counted with a guessed output, and not left out
+    clear_keeps_totals: bool  # `/clear` gives a new session id, and the running totals go on.
+    resume_keeps_totals: bool  # A resumed or forked process goes on from the session's totals.
+    estimates_aborted: bool  # An interrupted request is counted with a guessed output, and not left out.
     is_exact: bool = True
 
 
