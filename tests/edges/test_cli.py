@@ -401,7 +401,3 @@ def test_a_record_that_is_in_several_inputs_counts_once(run):
     cut = "\n".join(PLAIN.lines()[: PLAIN.invocations[0]["ends"][0] - 1]).encode()
     outcomes = [record.outcome for record in records_in(run("--json", "--fresh", cut, whole)[1])]
     assert outcomes == ["completed"] * len(PLAIN.invocations)
-
-
-def test_the_start_of_an_option_that_was_unique_still_works(run):
-    assert run("--json", "--r", *files_of("claude/plain")) == run("--json", "--resumed", *files_of("claude/plain"))

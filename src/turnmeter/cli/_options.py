@@ -81,9 +81,6 @@ def _parser() -> argparse.ArgumentParser:
     start("--resumed", action="store_true", default=None, help="the sessions continue earlier ones")
     add("--state", type=Path, metavar="FILE", help="load the sessions' baselines from FILE, and save them to it")
     add("--version", action=_Version, nargs=0, help="print the version")
-    # argparse takes any unique start of an option, and `--since` and `--rates` came to share these.
-    add("--s", dest="state", type=Path, help=argparse.SUPPRESS)
-    start("--r", dest="resumed", action="store_true", default=None, help=argparse.SUPPRESS)
     return parser
 
 
