@@ -256,19 +256,14 @@ def test_the_state_is_saved_only_for_rows_that_were_written(run, tmp_path):
 def test_two_commands_share_a_state_file(run, tmp_path, its_session, caveat):
     state, (first, second, third) = tmp_path / "state.json", files_of("codex/exec-resume")
     run("--fresh", "--state", state, first)
-    saved = state.read_bytes()
     with subprocess.Popen(
         [*COMMAND, "--json", "--state", state], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as slow:
-        slow.stdin.write((second if its_session else files_of("codex/exec-retry")[0]).read_bytes())
+        slow.stdin.write(files_of("codex/exec-retry")[0].read_bytes())
         slow.stdin.flush()
-        slow.stdout.readline()
-        deadline = time.monotonic() + 30
-        while state.read_bytes() == saved:  # The command saves its state just after it prints the row.
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
+        slow.stdout.readline()  # By its first row it has loaded the state, which the other command now moves on.
         run("--state", state, second)
-        slow.communicate()
+        slow.communicate((second if its_session else files_of("codex/exec-interrupt")[0]).read_bytes())
     [record] = records_in(run("--json", "--state", state, third)[1])
     assert (four(record.tokens), record.tokens_caveat) == (
         four(RECORDINGS["codex/exec-resume"].invocations[2]["billed"]),
