@@ -73,9 +73,16 @@ def _better_log(old: Part, charged: InvocationUsage | None, new: Part) -> Invoca
         return old.logged
     if old.logged is None or is_better(new.logged, old.logged):
         return new.logged
-    if new.kind is Kind.LOGGED and new.logged.tokens_caveat is Caveat.SHARED:  # the log has turned out to be mixed up
+    if new.kind is Kind.LOGGED and _is_a_later_reading(new.logged, old.logged):
         return new.logged
     return old.logged
+
+
+def _is_a_later_reading(new: InvocationUsage, old: InvocationUsage) -> bool:
+    """A log only grows, and what was exact in it may since have turned out to be uncertain."""
+    if new.tokens is None or old.tokens is None:
+        return False
+    return new.tokens.total >= old.tokens.total
 
 
 def _is_our_own(added: InvocationUsage, old: Part, charged: InvocationUsage | None) -> bool:

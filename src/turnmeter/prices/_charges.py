@@ -8,7 +8,7 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, mod
 from .._values.money import add_costs, to_dollars, to_units
 from .._values.records import NO_MODEL, Caveat, Cost, StoredTokens
 from .._values.sums import add_caveats
-from .._values.tokens import Maybe, Value, sum_tokens
+from .._values.tokens import Maybe, Value, has_tokens, sum_tokens
 
 
 class CostEstimate(Value):
@@ -104,7 +104,9 @@ def _times(charge: CostEstimate | None, factor: float) -> CostEstimate | None:
 def is_unpriced(lines: Collection[Line]) -> bool:
     """Whether something was spent for which no amount is known. A limit must not take that for $0."""
     total = total_charge(lines)
-    return total is None or (total.caveat is not None and not total.high) or not all(line.charge for line in lines)
+    if total is None or not all(line.charge for line in lines):
+        return True
+    return total.caveat is not None and not total.high
 
 
 def add_lines(lines: Iterable[Line]) -> list[Line]:
@@ -119,8 +121,9 @@ def add_lines(lines: Iterable[Line]) -> list[Line]:
 
 
 def shows_spend(line: Line) -> bool:
-    is_free = line.charge is not None and not line.charge.high and not line.charge.caveat
-    return not is_free or bool(line.tokens and line.tokens.total)
+    if line.charge is None or has_tokens(line.tokens):
+        return True
+    return line.charge.high > 0 or line.charge.caveat is not None
 
 
 def _as_one(parts: list[Line]) -> Line:
