@@ -7,7 +7,7 @@ import pytest
 from corpus import COUNTS, RECORDINGS, flat, four, score
 from helpers import agents_side, metered
 
-from turnmeter import Meter, get_adapter
+from turnmeter import InvocationUsage, Meter, TokenUsage, UsageTotal, get_adapter
 from turnmeter.testing import check_adapter
 
 FIRST_OF_EACH_HARNESS = {recording.harness: name for name, recording in reversed(RECORDINGS.items())}
@@ -186,24 +186,34 @@ def test_a_background_subagent_and_the_answer_to_its_notice_name_their_prompt(na
     assert {records[index].parent_id for index in unprompted} == {records[0].invocation_id} != {None}
 
 
-def assert_exact_figures_are_the_same(record, sound_records, where):
-    for sound in sound_records if record else ():
-        if record.tokens and not record.tokens_caveat:
-            assert four(record.tokens) == four(sound.tokens), where
-        if record.cost and not record.cost_caveat:
-            assert record.cost == pytest.approx(sound.cost), where
+def assert_no_new_exact_figure(record, sound, line, where):
+    """It is held to the sound record that ends on its line or, if it ends elsewhere or at `close()`, to any."""
+    rivals = sound.get(("stream.jsonl", line)) or [each for records in sound.values() for each in records]
+    if record.tokens and not record.tokens_caveat:
+        assert four(record.tokens) in [four(each.tokens) for each in rivals if each.tokens], where
+    if record.cost and not record.cost_caveat:
+        assert pytest.approx(record.cost) in [each.cost for each in rivals], where
+
+
+def replay_against(sound, meter, numbered_messages, where):
+    """Return how many records were judged."""
+    found = [(line, meter.feed(message)) for line, message in numbered_messages]
+    found = [(line, record) for line, record in found if record] + [(None, record) for record in meter.close()]
+    for line, record in found:
+        assert_no_new_exact_figure(record, sound, line, (where, line))
+    return len(found)
 
 
 @pytest.mark.parametrize("name", RECORDINGS)
 def test_a_broken_line_gives_no_new_figure_as_exact(name):
     recording = RECORDINGS[name]
-    lines, sound = recording.lines(), recording.replay()
-    for broken in range(1, len(lines) + 1):
+    lines, sound, judged = recording.lines(), recording.replay(), 0
+    for broken in range(len(lines)):
         meter = Meter(recording.harness, resumed=recording.streams[0]["resumed"])
-        for number, line in enumerate(lines, 1):
-            record = meter.feed('{"cut' if number == broken else line)
-            assert_exact_figures_are_the_same(record, sound.get(("stream.jsonl", number), ()), (broken, number))
+        damaged = [*lines[:broken], '{"cut', *lines[broken + 1 :]]
+        judged += replay_against(sound, meter, enumerate(damaged, 1), broken + 1)
         assert not meter.total.tokens_exact
+    assert judged or len(lines) == 1
 
 
 @pytest.mark.parametrize("name", [name for name in RECORDINGS if RECORDINGS[name].format != "run-json"])
@@ -211,11 +221,24 @@ def test_a_late_start_gives_no_new_figure_as_exact(name):
     """`opencode run` marks no start, so what is left of it can look whole."""
     recording = RECORDINGS[name]
     messages, sound = recording.messages(), recording.replay()
+    bill = four(UsageTotal.of(recording.records()).tokens or TokenUsage(input=0, output=0))
     for start in range(1, len(messages)):
-        meter = Meter(recording.harness)
-        for number, message in enumerate(messages[start:], start + 1):
-            record = meter.feed(message)
-            assert_exact_figures_are_the_same(record, sound.get(("stream.jsonl", number), ()), (start, number))
+        records = []
+        meter = Meter(recording.harness, on_usage=records.append)
+        for line, message in enumerate(messages[start:], start + 1):
+            if (record := meter.feed(message)) and ("stream.jsonl", line) in sound:
+                assert_no_new_exact_figure(record, sound, line, start)
+        meter.close()
+        # A subagent whose parent's start was missed has a record of its own, so the others are judged by their sum.
+        exact = [four(record.tokens) for record in records if record.tokens and not record.tokens_caveat]
+        assert all(sum(counts) <= most for most, *counts in zip(bill, *exact, strict=True)), start
+
+
+def test_a_new_exact_figure_is_noticed_wherever_its_record_ends():
+    sound = RECORDINGS["claude/subagent"].replay()
+    for line in (None, max(line for _, line in sound)):
+        with pytest.raises(AssertionError):
+            assert_no_new_exact_figure(InvocationUsage(harness="claude", cost=9), sound, line, "")
 
 
 @pytest.mark.parametrize("name", RECORDINGS)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import turnmeter
-from turnmeter import Reader, SessionAccount, kit
+from turnmeter import kit
 
 PACKAGE = Path(turnmeter.__file__).parent
 CORE = ["_values", "_accounting", "_streams", "__init__", "kit"]
@@ -24,9 +24,8 @@ SHARED_READINGS = {
 }
 PURE = {
     *("abc", "bisect", "collections", "contextlib", "dataclasses", "datetime", "decimal", "enum", "fnmatch"),
-    "functools",
-    *("importlib", "inspect", "io", "json", "logging", "math", "operator", "re", "reprlib", "sys", "threading"),
-    *("typing", "pydantic", "pydantic_core", "typing_extensions"),
+    *("functools", "importlib", "inspect", "io", "itertools", "json", "logging", "math", "operator", "re", "reprlib"),
+    *("sys", "threading", "typing", "pydantic", "pydantic_core", "typing_extensions"),
 }
 PUBLIC = {
     "turnmeter": "Adapter CacheUsage Caveat CumulativeCostTracker InvocationUsage Meter MeterState ModelUsage Outcome "
@@ -108,22 +107,35 @@ def test_the_check_of_imports_can_fail(module, source):
     assert len([*breaches(module, source)]) == 1
 
 
-@pytest.mark.parametrize("module", [module for module in MODULES if module.partition(".")[0] in ON_THE_KIT])
-def test_adapters_and_log_readers_neither_use_nor_shadow_a_private_member_of_the_core(module):
-    members = [*dir(kit.RequestAccount("x")), *dir(Reader), *dir(kit.RequestReader), *dir(SessionAccount)]
-    members += vars(type("Idle", (kit.RequestReader,), {"read": None})("x", None, {}))
-    private = {name for name in members if re.match("_[a-z]", name)}
-    nodes = [*ast.walk(ast.parse(MODULES[module].read_text()))]
-    used = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
-    used |= {
-        each.name
-        for node in nodes
-        if isinstance(node, ast.ClassDef)
-        for each in node.body
-        if isinstance(each, ast.FunctionDef)
+def private_members_of_the_core(source):
+    """Those that the source uses on another object, or that its subclasses of the core's classes use or define."""
+    idle = type("Idle", (kit.RequestReader,), {"read": None})("x", None, {})
+    private = {name for name in (*dir(kit.RequestAccount("x")), *dir(idle)) if re.match("_[a-z]", name)}
+    tree = ast.parse(source)
+    used = {
+        node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self"
     }
-    assert {"_ask_for", "_meter_connection", "_payer"} <= private
-    assert used & private == set()
+    for subclass in (node for node in ast.walk(tree) if isinstance(node, ast.ClassDef) and node.bases):
+        used |= {node.attr for node in ast.walk(subclass) if isinstance(node, ast.Attribute)}
+        used |= {node.name for node in subclass.body if isinstance(node, ast.FunctionDef)}
+    return used & private
+
+
+@pytest.mark.parametrize("module", [name for name in MODULES if name.partition(".")[0] in (*ON_THE_KIT, "logs")])
+def test_adapters_and_log_readers_neither_use_nor_shadow_a_private_member_of_the_core(module):
+    assert private_members_of_the_core(MODULES[module].read_text()) == set()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "account._ask_for('m')",
+        "class Turn(SessionAccount):\n def _payer(self): ...",
+        "class R(Reader):\n x = self._ids",
+    ],
+)
+def test_the_check_of_private_members_can_fail(source):
+    assert len(private_members_of_the_core(source)) == 1
 
 
 @pytest.mark.parametrize("module", [name for name in MODULES if room_of(name) in CORE and name != "_streams.registry"])
