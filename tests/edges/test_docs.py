@@ -9,27 +9,32 @@ from pathlib import Path
 
 import picture
 import pytest
+from run_page import run_page
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
-BLOCK = re.compile(r"^```(python|console)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE)
+CONSOLE = re.compile(r"^```console\n\$ (.*?)\n(.*?)^```\n", re.DOTALL | re.MULTILINE)
+GUIDES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in ("harness", "runtime", "tenants"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 @each_page
-def test_examples_print_what_the_page_says(page, tmp_path, monkeypatch, capsys, own_adapters):
-    (tmp_path / "tests").symlink_to(ROOT / "tests")
+def test_examples_print_what_the_page_says(page, tmp_path, monkeypatch, own_adapters):
+    if page not in GUIDES:  # those must run after an install, with no clone
+        (tmp_path / "tests").symlink_to(ROOT / "tests")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TZ", "UTC")
     monkeypatch.setenv("COLUMNS", "80")
-    names = {}
-    for language, code, printed in BLOCK.findall(page.read_text(encoding="utf-8")):
-        if language == "python":
-            exec(code, names)
-            assert capsys.readouterr().out == printed
-        else:
-            command, _, printed = code.removeprefix("$ ").partition("\n")
-            assert subprocess.check_output([sys.executable, "-m", *shlex.split(command)], text=True) == printed
+    run_page(page)
+    for command, printed in CONSOLE.findall(page.read_text(encoding="utf-8")):
+        assert subprocess.check_output([sys.executable, "-m", *shlex.split(command)], text=True) == printed
+
+
+def test_an_example_that_prints_something_else_fails(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("```python\nprint(1)\n```\n\n```text\n2\n```\n")
+    with pytest.raises(AssertionError, match="prints"):
+        run_page(page)
 
 
 def broken_links(page, markdown):

@@ -154,7 +154,7 @@ def test_a_budget_stops_the_second_request(api, name):
 def test_the_manuals_first_example(api, capsys):
     scenario = SCENARIOS["anthropic-retry-after-refusals"]
     api.play(*scenario["exchanges"])
-    assert_is_the_bill(lines_of("docs/model-apis.md").call.record, scenario)
+    assert_is_the_bill(lines_of("docs/runtime.md").call.record, scenario)
 
 
 def test_beside_sentry(api):
