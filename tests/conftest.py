@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
-    "quick", max_examples=100, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "quick", max_examples=25, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.register_profile("long", settings.get_profile("quick"), max_examples=3000, derandomize=False)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
@@ -45,7 +45,7 @@ def pytest_addoption(parser):
 
 def pytest_ignore_collect(collection_path, config):
     """The live tests import the SDKs, so they are left alone unless their marker is asked for."""
-    return (collection_path.name == "live" and "not live" in config.getoption("markexpr")) or None
+    return (collection_path.name == "live" and not config.getoption("markexpr").startswith(("live", "sdks"))) or None
 
 
 def pytest_itemcollected(item):

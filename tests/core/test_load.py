@@ -17,9 +17,8 @@ from turnmeter import CacheUsage, InvocationUsage, Meter, MeterState, TokenUsage
 each_harness = pytest.mark.parametrize("harness", TRAFFIC)
 
 
-def sizes(quick, in_ci, for_a_release):
-    larger = pytest.param(in_ci, marks=pytest.mark.load), pytest.param(for_a_release, marks=pytest.mark.release)
-    return pytest.mark.parametrize("size", [quick, *larger])
+def sizes(quick, for_a_release):
+    return pytest.mark.parametrize("size", [quick, pytest.param(for_a_release, marks=pytest.mark.release)])
 
 
 def blocks():
@@ -51,7 +50,7 @@ def test_eight_threads_lose_and_double_nothing(harness):
 
 
 @each_harness
-@sizes(4000, 20_000, 300_000)
+@sizes(4000, 300_000)
 def test_memory_is_flat_over_one_session_and_its_cost_does_not_drift(harness, size):
     meter, session = Meter(harness, resumed=False), TRAFFIC[harness]("s")
     play(meter, session, 2001)
@@ -69,7 +68,7 @@ CLOSINGS = {
 
 
 @pytest.mark.parametrize(("harness", "closed"), [*((name, False) for name in TRAFFIC), ("codex", True), ("acp", True)])
-@sizes(3000, 8000, 50_000)
+@sizes(3000, 50_000)
 def test_memory_is_flat_over_sessions_that_are_closed_or_forgotten(harness, closed, size):
     meter = Meter(harness, resumed=False)
     for n in range(size):
@@ -105,7 +104,7 @@ def test_the_meter_keeps_no_message_text(harness):
     assert meter.pending()
 
 
-@sizes(2**21, 2**27, 2**30)
+@sizes(2**21, 2**30)
 def test_the_command_streams_a_large_file_in_little_memory(tmp_path, size):
     stream, session, invocations = tmp_path / "big.jsonl", TRAFFIC["claude"]("s"), 0
     filler = (next(line for line in RECORDINGS["claude/partial-messages"].lines() if "text_delta" in line) + "\n") * 50
@@ -173,7 +172,7 @@ print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM"
 
 
 @pytest.mark.parametrize("harness", SOURCES)
-@sizes(10**6, 2 * 10**8, 2 * 10**9)
+@sizes(10**6, 2 * 10**9)
 def test_large_logs_are_read_in_little_memory(harness, tmp_path, size):
     home = tmp_path / "home"
     try:

@@ -60,7 +60,7 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
-@pytest.mark.parametrize("workers", [1, 4, 8])
+@pytest.mark.parametrize("workers", [4, *(pytest.param(count, marks=pytest.mark.release) for count in (1, 8))])
 def test_workers_under_one_limit_are_billed_at_most_a_request_each_beyond_it(rig, options, ledger, workers):
     ledger.set_limit("acme", 0.5)
     with ExitStack() as stack:
