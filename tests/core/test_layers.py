@@ -131,7 +131,7 @@ def test_adapters_and_log_readers_neither_use_nor_shadow_a_private_member_of_the
     [
         "account._ask_for('m')",
         "class Turn(SessionAccount):\n def _payer(self): ...",
-        "class R(Reader):\n x = self._ids",
+        "class R(Reader):\n x = self._seen_ids",
     ],
 )
 def test_the_check_of_private_members_can_fail(source):
