@@ -241,6 +241,15 @@ def test_a_cache_that_cannot_be_written_is_no_error(home, report):
     assert report() == ""
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
+def test_a_full_disk_leaves_no_draft_behind(home):
+    install("claude/one-shot", home)
+    command = ["sh", "-c", 'ulimit -f 0 && exec "$@"', "sh", sys.executable, "-B", "-m", "turnmeter", "--logs"]
+    done = subprocess.run(command, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert [*(home / ".cache/turnmeter/sessions").iterdir()] == []
+
+
 def test_damage_is_named_once_in_every_run(home, report):
     lines = [asked(0), answered(1, 10, 1)]
     session(home, "fork", [*lines, asked(2), answered(3, 20, 2)])

@@ -120,10 +120,17 @@ class _Entries:
             ids, launched, continues = map(list, reading.ties)
             body = _ENTRY.dump_json((reading.records, (ids, launched, continues)))
             self._prepare()
-            descriptor, draft = tempfile.mkstemp(dir=self._folder)  # Only its owner can read such a file.
+            self._write(name, self._seal(inputs, body) + b"\n" + body)
+
+    def _write(self, name: str, content: bytes) -> None:
+        descriptor, draft = tempfile.mkstemp(dir=self._folder)  # Only its owner can read such a file.
+        try:
             with os.fdopen(descriptor, "wb") as file:
-                file.write(self._seal(inputs, body) + b"\n" + body)
+                file.write(content)
             Path(draft).replace(self._folder / name)
+        except BaseException:  # A full disk or a signal must leave no draft behind.
+            Path(draft).unlink(missing_ok=True)
+            raise
 
     def _seal(self, inputs: str, body: bytes) -> bytes:
         return blake2b(body, key=(self._code + inputs).encode(), digest_size=16).hexdigest().encode()
