@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from corpus import LOGS, RECORDINGS, four
@@ -238,6 +239,14 @@ def test_a_closed_pipe_ends_quietly():
     done = subprocess.run([*COMMAND, *files_of("claude/plain")], stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_output_to_a_full_disk_is_one_error():
+    with Path("/dev/full").open("wb") as full:
+        command = [*COMMAND, *files_of("claude/plain")]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, env=os.environ | {"PYTHONUNBUFFERED": ""})
+    assert (done.returncode, done.stderr) == (1, b"turnmeter: [Errno 28] No space left on device\n")
 
 
 def test_the_state_is_saved_only_for_rows_that_were_written(run, tmp_path):

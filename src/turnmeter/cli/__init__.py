@@ -49,13 +49,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Stopped as stop:
         return 128 + stop.signal
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Otherwise Python complains as it exits.
+        _drop_output_that_cannot_be_written()
         return 141
     except (UsageError, ImportError, OSError) as error:
         complain(str(error))
+        _drop_output_that_cannot_be_written()
         return 1
     finally:
         logger.removeHandler(warnings)
+
+
+def _drop_output_that_cannot_be_written() -> None:
+    """After a closed pipe or on a full disk, Python would try again as it exits, complain and change the status."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _collect_garbage_seldom() -> None:
