@@ -63,6 +63,8 @@ def test_a_history_that_was_saved_at_any_moment_changes_no_figure(name, tmp_path
         return sorted(line for line in run("--json", *inputs)[1].splitlines() if '"tokens"' in line)
 
     assert with_tokens(history, home) == with_tokens(history + history_of(home)) == with_tokens(home)
+    shrunk = run("--json", history)[1].encode()
+    assert with_tokens(shrunk, home) == with_tokens(home)
 
 
 def test_a_prompt_that_was_saved_while_it_waited_gives_way(tmp_path, total):
@@ -163,6 +165,19 @@ def test_a_history_may_be_gzipped_or_in_a_folder(name, tmp_path, run, total):
     path.write_bytes(path.read_bytes()[:-40])
     assert total(path) == total(tmp_path) == (3000, "partial")
     assert run(path)[0] == run(tmp_path)[0] == 1
+
+
+def test_a_gzipped_history_says_how_far_it_was_read(tmp_path, run, total):
+    first, second, third = map(gzip.compress, THREE)
+    path = tmp_path / "history.jsonl.gz"
+    path.write_bytes(first + second[:10] + third)
+    assert total(path) == (1000, "partial")
+    assert "the history cannot be read beyond line 1: " in run(path)[2]
+
+
+def test_a_history_is_shown_as_its_logs_were(run):
+    home = LOGS["claude/fork"].home
+    assert run(history_of(home)) == run(home)
 
 
 def test_a_sum_takes_the_better_copy_in_one_stream(run):

@@ -159,7 +159,16 @@ def test_a_variable_that_names_no_folder_is_named(run, variable, tmp_path, monke
 
 def test_under_cron_the_error_for_empty_input_names_the_option():
     done = subprocess.run([sys.executable, "-m", "turnmeter"], stdin=subprocess.DEVNULL, capture_output=True)
-    assert (done.returncode, b"add --logs" in done.stderr) == (1, True)
+    assert (done.returncode, b"add --logs --by day" in done.stderr) == (1, True)
+
+
+def test_another_tools_subcommand_is_told_its_option_unless_it_is_a_file(run, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit):
+        run("monthly")
+    assert capsys.readouterr().err.endswith("use --by month\n")
+    (tmp_path / "monthly").write_bytes(stored(spend(5)))
+    assert run("monthly")[0] == 0
 
 
 def test_a_row_has_one_mark_and_the_legend_only_those_that_are_shown(run):

@@ -12,6 +12,8 @@ from typing import Any
 from .._values.shapes import as_cost
 from ._groups import GROUPINGS
 
+_SUBCOMMANDS_ELSEWHERE = {"daily": "day", "weekly": "week", "monthly": "month", "session": "session"}  # as ccusage's
+
 
 def _date(words: str) -> date:
     """A day. `7d` is the first of the last seven, of which today is one."""
@@ -87,6 +89,9 @@ def _parser() -> argparse.ArgumentParser:
 def parse_options(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = _parser()
     options = parser.parse_args(argv)
+    for name in options.files:
+        if name in _SUBCOMMANDS_ELSEWHERE and not Path(name).exists():
+            parser.error(f"there is no file or subcommand {name!r}: use --by {_SUBCOMMANDS_ELSEWHERE[name]}")
     if options.model and not options.estimate:
         parser.error("--model needs --estimate")
     if options.since and options.until and options.since > options.until:

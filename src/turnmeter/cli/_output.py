@@ -63,6 +63,7 @@ class Output:
         self.progress.add(1)
         self._is_live = False
         self._has_a_history = True
+        self._by_time |= record.project is not None  # A log gave it, so it is shown as a log's is.
         self._copies.add_stored(record)
 
     def add_logged(self, record: InvocationUsage) -> None:

@@ -78,11 +78,14 @@ class Run:
             self._feed(stream, name)
         except EmptyInput as error:
             if name == "-":  # So it is under cron, where there is no terminal to imply the option.
-                return _Problem(f"{error}. To report on this machine's logs, add --logs")
+                return _Problem(f"{error}. To report on this machine's logs, add --logs --by day")
             return _Problem(str(error))
         except UsageError as error:
             exists = name == "-" or os.path.exists(name)  # noqa: PTH110
-            return _Problem(str(error), lost_input=exists)
+            words = str(error)
+            if stream.has_stored_records:
+                words = f"the history cannot be read beyond line {stream.line_number}: {error}"
+            return _Problem(words, lost_input=exists)
         if stream.damage_to_records:
             return _Problem(stream.damage_to_records, lost_input=True)
         if self._output.taken == before:

@@ -30,6 +30,7 @@ class Stream:
     ) -> None:
         self.meters: dict[str, Meter] = {}
         self.has_broken_json = False
+        self.has_stored_records = False
         self.line_number = 0  # The caller counts, since it joins the lines of a document.
         self._is_named = harness is not None
         self.harness = harness
@@ -38,7 +39,6 @@ class Stream:
         self._on_stored = on_stored
         self._opening: deque[object] | None = deque(maxlen=1000)
         self._is_noise: Callable[[str], object] = lambda line: False
-        self._has_stored_records = False
         self._has_inexact_record = False
         self._first_damage: str | None = None
         self._awaits_a_caveat = False  # Input was lost, and no record since then may be too low.
@@ -51,7 +51,7 @@ class Stream:
         except BrokenMessage:
             self._on_broken_line(line)
             return
-        if self._has_stored_records and "\0" in line:  # A crash leaves these, and so does `>>` in Windows PowerShell.
+        if self.has_stored_records and "\0" in line:  # A crash leaves these, and so does `>>` in Windows PowerShell.
             self._note_damage("it is not UTF-8 text")
         for message in parsed if isinstance(parsed, list) else [parsed]:
             if isinstance(message, dict):
@@ -60,7 +60,7 @@ class Stream:
     @property
     def damage_to_records(self) -> str | None:
         """The first line of a history that could not be read, and why."""
-        if self._has_stored_records:
+        if self.has_stored_records:
             return self._first_damage
         return None
 
@@ -100,7 +100,7 @@ class Stream:
         self._pass_on(message)
 
     def _take_stored(self, message: dict[str, Any]) -> None:
-        self._has_stored_records = True
+        self.has_stored_records = True
         try:
             record = stored_record(message)
         except UsageError as error:

@@ -19,7 +19,7 @@ from ._views import View
 
 _LEGEND = {
     Caveat.PARTIAL: "at least this: some work was not counted, or has no price",
-    Caveat.SHARED: "at most this: it may hold other runs' spend; see --fresh and --state",
+    Caveat.SHARED: "at most this: it may hold spend twice, or other runs' (see --fresh, --state)",
     Caveat.APPROXIMATE: "about this: it may be off either way",
     Caveat.BASELINE_UNKNOWN: "a resumed session, with no earlier total: name its earlier runs first",
     Caveat.COUNTER_RESET: "the running total fell, as after /clear or with files out of order",
