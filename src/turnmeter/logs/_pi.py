@@ -23,7 +23,7 @@ from turnmeter.kit import Fields, as_time, dig, fields, items, text
 
 from ._files import Unreadable, head
 from ._format import Log, LogFormat, absolute_folder, folder_from, settings_in
-from ._prompts import Prompt, Prompts, best_of, by_session
+from ._prompts import LoggedPrompt, LoggedPrompts, best_of, by_session
 from ._search import logs_beside
 
 _TYPES = ("message", "model_change", "thinking_level_change", "compaction")
@@ -102,11 +102,13 @@ class _File:
     """The prompts in one file. `children` are the subagents of its session whose files were found."""
 
     def __init__(self, log: PiLog, children: set[str]) -> None:
-        self.prompts = Prompts("pi", log.session)
+        self.prompts = LoggedPrompts("pi", log.session)
         self._log = log
         self._children = set(children)
-        self._starts: list[tuple[datetime, Prompt]] = []
-        self._unreported: Counter[Prompt] = Counter()  # how many subagents each started whose results have no usage
+        self._starts: list[tuple[datetime, LoggedPrompt]] = []
+        self._unreported: Counter[LoggedPrompt] = (
+            Counter()
+        )  # how many subagents each started whose results have no usage
         self._tools_ended_at: datetime | None = None  # while the model has not answered them
         for entry in self.prompts.entries(log.path):
             self._on_entry(entry)
@@ -150,7 +152,7 @@ class _File:
         elif "usage" in entry or entry.get("type") in ("compaction", "branch_summary"):  # older ones have no usage
             _count_sum(self.prompts.latest(), entry)
 
-    def _on_user(self, entry: Fields, at: datetime | None) -> Prompt:
+    def _on_user(self, entry: Fields, at: datetime | None) -> LoggedPrompt:
         typed_at = as_time(dig(entry, "message").get("timestamp"))
         if typed_at and self._tools_ended_at and typed_at <= self._tools_ended_at:
             return self.prompts.latest(at)
@@ -159,7 +161,7 @@ class _File:
             self._starts.append((at, prompt))
         return prompt
 
-    def _on_tool_result(self, prompt: Prompt, result: Fields) -> None:
+    def _on_tool_result(self, prompt: LoggedPrompt, result: Fields) -> None:
         runs = _runs_in(result)
         unread = [run for run in runs if _child_of(run) not in self._children]
         self._children.update(filter(None, map(_child_of, unread)))  # a second wait for one repeats its usage
@@ -188,7 +190,7 @@ def _child_of(run: Fields) -> str | None:
     return place["child"] if place else None
 
 
-def _on_answer(prompt: Prompt, answer: Fields) -> None:
+def _on_answer(prompt: LoggedPrompt, answer: Fields) -> None:
     prompt.identify(*ids_of(answer, prompt.session_id))
     prompt.outcome = OUTCOMES.get(text(answer.get("stopReason")), Outcome.COMPLETED)
     prompt.is_waiting = answer.get("stopReason") == "toolUse"
@@ -201,7 +203,7 @@ def _on_answer(prompt: Prompt, answer: Fields) -> None:
         prompt.note(Caveat.PARTIAL)
 
 
-def _count_sum(prompt: Prompt, holder: Fields) -> None:
+def _count_sum(prompt: LoggedPrompt, holder: Fields) -> None:
     tokens = prompt.read_tokens(normalize, holder.get("usage"))
     prompt.add_sum(tokens, model=text(holder.get("model")), cost=cost_of(holder))
 

@@ -16,7 +16,7 @@ from ._format import Log
 L = TypeVar("L", bound=Log)
 
 
-class Prompt(SessionAccount):
+class LoggedPrompt(SessionAccount):
     def __init__(self, harness: str, session_id: str | None, ids: tuple[str | None, ...]) -> None:
         super().__init__(harness, session_id=session_id)
         self.outcome = Outcome.COMPLETED
@@ -33,29 +33,29 @@ class Prompt(SessionAccount):
         return self.end(self.outcome, cut_short=self.is_waiting)
 
 
-class Prompts:
+class LoggedPrompts:
     """One session's."""
 
     def __init__(self, harness: str, session_id: str | None, project: str | None = None) -> None:
-        self.all: list[Prompt] = []
-        self._asides: list[Prompt] = []
+        self.all: list[LoggedPrompt] = []
+        self._asides: list[LoggedPrompt] = []
         self._last_uncounted_copy: datetime | None = None
         self._harness = harness
         self._session_id = session_id
         self.project = project
 
-    def start(self, at: datetime | None, *ids: str | None, unprompted: bool = False) -> Prompt:
+    def start(self, at: datetime | None, *ids: str | None, unprompted: bool = False) -> LoggedPrompt:
         """The last of `ids` is the record's. Together they are its key, unless it is given the stream's."""
         self.all.append(self._new(at, ids, unprompted=unprompted))
         return self.all[-1]
 
-    def aside(self, at: datetime | None, *ids: str | None, unprompted: bool = True) -> Prompt:
+    def aside(self, at: datetime | None, *ids: str | None, unprompted: bool = True) -> LoggedPrompt:
         """A record for spend outside the order of the prompts. It never becomes the latest."""
         self._asides.append(self._new(at, ids, unprompted=unprompted))
         return self._asides[-1]
 
-    def _new(self, at: datetime | None, ids: tuple[str | None, ...], *, unprompted: bool) -> Prompt:
-        prompt = Prompt(self._harness, self._session_id, ids)
+    def _new(self, at: datetime | None, ids: tuple[str | None, ...], *, unprompted: bool) -> LoggedPrompt:
+        prompt = LoggedPrompt(self._harness, self._session_id, ids)
         prompt.begin(ids[-1], unprompted=unprompted)
         prompt.may_be_local = unprompted
         prompt.describe(started_at=at, project=self.project)
@@ -66,7 +66,7 @@ class Prompts:
         if log.lacks_source:
             self._last_uncounted_copy = as_time(time) or as_time(log.began)
 
-    def latest(self, at: datetime | None = None) -> Prompt:
+    def latest(self, at: datetime | None = None) -> LoggedPrompt:
         """The prompt at work at that time. What comes before any prompt is `unprompted`."""
         prompt = self.all[-1] if self.all else self.start(at, self._session_id, "before", unprompted=True)
         prompt.describe(started_at=at, ended_at=at)
@@ -97,7 +97,7 @@ class Prompts:
 
 def uncounted_history(harness: str, fork: str | None, at: datetime | None, project: str | None) -> InvocationUsage:
     """The record of requests that only a fork's copies tell of. It is dated as they are, and not as the fork is."""
-    history = Prompts(harness, fork, project).aside(at, fork, "history")
+    history = LoggedPrompts(harness, fork, project).aside(at, fork, "history")
     history.note(Caveat.PARTIAL)
     return history.record()
 

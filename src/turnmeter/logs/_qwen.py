@@ -34,7 +34,7 @@ from turnmeter.kit import (
 
 from ._files import COMPRESSED, lines
 from ._format import Log, LogFormat, absolute_folder, folder_from, settings_in
-from ._prompts import Prompt, Prompts, best_of, by_session
+from ._prompts import LoggedPrompt, LoggedPrompts, best_of, by_session
 from ._search import lost
 
 _NAMES = tuple(f"{name}_token_count" for name in ("input", "output", "cached_content", "thoughts", "total"))
@@ -99,7 +99,7 @@ def _read_tokens(response: object) -> TokenUsage:
     return inclusive_tokens(input, output, cached, None, thoughts)
 
 
-def _read_counts(prompt: Prompt, counts: Fields) -> TokenUsage | None:
+def _read_counts(prompt: LoggedPrompt, counts: Fields) -> TokenUsage | None:
     tokens, total = prompt.read_tokens(_read_tokens, counts), counts.get("total_token_count")
     if tokens and total and total != tokens.total:  # a tool's prompt is only in the total
         is_above = isinstance(total, int) and total > tokens.total
@@ -109,11 +109,11 @@ def _read_counts(prompt: Prompt, counts: Fields) -> TokenUsage | None:
 
 class _Chat:
     def __init__(self, log: QwenLog) -> None:
-        self.prompts = Prompts("qwen", log.session)
+        self.prompts = LoggedPrompts("qwen", log.session)
         self.requests: list[Request] = []
         self.log = log
-        self._launchers: dict[str, Prompt] = {}  # of each subagent, and of each call that started one
-        self._woken: Prompt | None = None  # by the notice of its background task, until the next prompt
+        self._launchers: dict[str, LoggedPrompt] = {}  # of each subagent, and of each call that started one
+        self._woken: LoggedPrompt | None = None  # by the notice of its background task, until the next prompt
 
     def read(self) -> None:
         for line in self.prompts.entries(self.log.path):
@@ -141,7 +141,7 @@ class _Chat:
         else:
             self._on_side_work(line, at)
 
-    def _on_user(self, line: Fields, at: datetime | None) -> Prompt:
+    def _on_user(self, line: Fields, at: datetime | None) -> LoggedPrompt:
         if line.get("subtype") == "mid_turn_user_message":
             return self._at_work(at)
         if line.get("subtype") != "notification":
@@ -151,14 +151,14 @@ class _Chat:
         self._woken = self._launcher_of(task[1]) if task else None
         return self._at_work(at)
 
-    def _start(self, line: Fields, at: datetime | None) -> Prompt:
+    def _start(self, line: Fields, at: datetime | None) -> LoggedPrompt:
         self._woken = None
         return self.prompts.start(at, text(line.get("uuid")))
 
-    def _at_work(self, at: datetime | None) -> Prompt:
+    def _at_work(self, at: datetime | None) -> LoggedPrompt:
         return self._woken or self.prompts.latest(at)
 
-    def _owner(self, event: Fields, at: datetime | None) -> Prompt:
+    def _owner(self, event: Fields, at: datetime | None) -> LoggedPrompt:
         subagent = text(event.get("subagent_id"))
         if subagent is None:
             return self._at_work(at)
@@ -166,7 +166,7 @@ class _Chat:
         owner.describe(ended_at=at)
         return owner
 
-    def _launcher_of(self, subagent: str) -> Prompt | None:
+    def _launcher_of(self, subagent: str) -> LoggedPrompt | None:
         """A subagent's id is its type, and then the id of the call that started it."""
         if subagent in self._launchers:
             return self._launchers[subagent]
@@ -195,12 +195,12 @@ def _integers(holder: Fields, names: tuple[str, ...]) -> dict[str, int]:
     return {name: count for name, count in pairs if type(count) is int}
 
 
-def _on_response(prompt: Prompt, response: Fields) -> None:
+def _on_response(prompt: LoggedPrompt, response: Fields) -> None:
     prompt.add(_read_counts(prompt, response), model=text(response.get("model")), apart=True)
     prompt.outcome, prompt.is_waiting = Outcome.COMPLETED, False
 
 
-def _on_error(prompt: Prompt, error: Fields) -> None:
+def _on_error(prompt: LoggedPrompt, error: Fields) -> None:
     prompt.outcome = Outcome.CANCELLED if error.get("error_type") == "APIUserAbortError" else Outcome.FAILED
     prompt.is_waiting = False
     if error.get("status_code"):

@@ -13,7 +13,7 @@ class Event:
 
 
 @dataclass(slots=True)
-class Prompt(Event):
+class PromptStart(Event):
     session_id: str | None
     cwd: str | None
     is_unprompted: bool

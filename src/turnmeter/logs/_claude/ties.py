@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from .._ties import Ties, fingerprint
-from .events import Event, Launch, MarkedCopy, Prompt, Response, Totals
+from .events import Event, Launch, MarkedCopy, PromptStart, Response, Totals
 
 
 class TieNotes:
@@ -24,7 +24,7 @@ class TieNotes:
                 self._launched.update(event.launching_calls)
             case MarkedCopy(response=Response() as copied):
                 self._ids.add(copied.identity)
-            case Prompt():
+            case PromptStart():
                 self._continues.add(event.task)
             case Launch():
                 self._launched.update(event.names)

@@ -17,7 +17,7 @@ from .events import (
     Launch,
     Loss,
     MarkedCopy,
-    Prompt,
+    PromptStart,
     Refusal,
     Response,
     TeamMessage,
@@ -171,7 +171,7 @@ class Transcript:
         task = _TASK_ID.search(words) if is_notice else None
         is_unprompted = is_notice or dig(line, "origin").get("kind") not in (None, "human")
         session_id, cwd = text(line.get("sessionId")), text(line.get("cwd"))
-        self._add(Prompt(self._time, uuid, session_id, cwd, is_unprompted, task[1] if task else None))
+        self._add(PromptStart(self._time, uuid, session_id, cwd, is_unprompted, task[1] if task else None))
         if self._manual_compaction:
             self._add(Compaction(self._time, self._manual_compaction.uuid))
             self._add(Ending(self._time, uuid, Outcome.COMPLETED))

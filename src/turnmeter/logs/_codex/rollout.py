@@ -30,7 +30,7 @@ from turnmeter.kit import (
 
 from .._files import lines
 from .files import CodexLog, kind_of
-from .turn import Turn
+from .turn import RolloutTurn
 
 _FIRST_WITHOUT_OPENING_BLANKS = (0, 133)
 _COPYING_TAKES = timedelta(seconds=1)
@@ -78,9 +78,9 @@ class Rollout:
 
     def __init__(self, log: CodexLog) -> None:
         self.log = log
-        self._turn: Turn | None = None
-        self._previous: Turn | None = None
-        self._ready: list[Turn] = []
+        self._turn: RolloutTurn | None = None
+        self._previous: RolloutTurn | None = None
+        self._ready: list[RolloutTurn] = []
         self._model: str | None = None
         self._tier: str | None = None
         self._is_reviewing = False
@@ -93,7 +93,7 @@ class Rollout:
         self._compaction_explains_next_blank = False
         self._requests_open_with_a_blank = is_older(log.version, _FIRST_WITHOUT_OPENING_BLANKS)
 
-    def __iter__(self) -> Iterator[Turn]:
+    def __iter__(self) -> Iterator[RolloutTurn]:
         for line in lines(self.log.path, is_noise):
             if isinstance(line, Caveat):
                 self._on_damage(line)
@@ -149,7 +149,7 @@ class Rollout:
             if self._previous:  # it was held back, since the first step of the turn after it may add to it
                 self._ready.append(self._previous)
             self._previous = self._turn
-        turn = self._turn = Turn(self.log, payload, time, is_marked=is_marked)
+        turn = self._turn = RolloutTurn(self.log, payload, time, is_marked=is_marked)
         turn.is_review = self._is_reviewing and not self.log.is_subagent
         # Ids sort by time, so a copied turn's is below that of the thread that it was copied to.
         turn.is_copy = self._has_copies and _sorts_by_time(turn.id) and (turn.id or "") < self.log.session
@@ -159,9 +159,9 @@ class Rollout:
         turn = self._turn
         return turn is not None and not turn.has_ended and (turn.is_marked or (turn.is_review and self._is_reviewing))
 
-    def _running(self, time: str) -> Turn:
+    def _running(self, time: str) -> RolloutTurn:
         if self._turn is None:  # its start is not in the file
-            self._turn = Turn(self.log, {}, time, is_marked=False)
+            self._turn = RolloutTurn(self.log, {}, time, is_marked=False)
         return self._turn
 
     def _on_damage(self, caveat: Caveat) -> None:
@@ -170,7 +170,7 @@ class Rollout:
         turn.note(caveat, "tokens")
         turn.note_answer()
 
-    def _on_end(self, turn: Turn, payload: Fields, *, is_aborted: bool) -> None:
+    def _on_end(self, turn: RolloutTurn, payload: Fields, *, is_aborted: bool) -> None:
         if is_aborted:
             turn.outcome = Outcome.CANCELLED
         else:
@@ -188,14 +188,14 @@ class Rollout:
             self._turn.has_context = True
             self._turn.root_id = self._turn.root_id or text(context.get("root_turn_id"))
 
-    def _on_compaction(self, turn: Turn, compacted: Fields) -> None:
+    def _on_compaction(self, turn: RolloutTurn, compacted: Fields) -> None:
         self._compaction_explains_next_blank = True
         turn.on_compaction()
         is_server_side = not compacted.get("message")
         if is_server_side and not turn.has_records:  # its request is in no `token_count`
             turn.mark_uncounted_work()
 
-    def _on_record(self, turn: Turn, record: Fields) -> None:
+    def _on_record(self, turn: RolloutTurn, record: Fields) -> None:
         self._record_explains_next_count = turn.has_records = True
         turn.root_id = turn.root_id or text(record.get("root_turn_id"))
         tokens = turn.read_tokens(normalize, record.get("usage"))
@@ -249,7 +249,9 @@ class Rollout:
         if self._may_be_an_unmarked_copy(turn, time):
             turn.note(Caveat.APPROXIMATE, "tokens")
 
-    def _count_request(self, turn: Turn, before: TokenUsage | None, total: TokenUsage, last: TokenUsage | None) -> None:
+    def _count_request(
+        self, turn: RolloutTurn, before: TokenUsage | None, total: TokenUsage, last: TokenUsage | None
+    ) -> None:
         """Count `last`, and hold the step in the total against it."""
         model = None if turn.is_review else self._model  # a review may run on another, which only its own file names
         step = _minus(total, before) if before else None
@@ -265,7 +267,7 @@ class Rollout:
         else:  # an incomplete response moves the total, and leaves `last` stale or zero
             turn.add(step, model=model, apart=True, service_tier=self._tier)
 
-    def _count_excess(self, turn: Turn, excess: TokenUsage, model: str | None) -> None:
+    def _count_excess(self, turn: RolloutTurn, excess: TokenUsage, model: str | None) -> None:
         """A step above `last` holds a request that had no `token_count`, as does the last one of an aborted turn."""
         previous = self._previous
         if turn.counted_requests:
@@ -284,7 +286,7 @@ class Rollout:
         totals = (dig(line, "payload", "info").get("total_token_usage") for line in counts)
         return {four_counts(tokens) for total in totals if total and (tokens := readable(normalize, total))}
 
-    def _may_be_an_unmarked_copy(self, turn: Turn, time: str) -> bool:
+    def _may_be_an_unmarked_copy(self, turn: RolloutTurn, time: str) -> bool:
         if not self._has_copies or self.log.sources or self.log.is_subagent or _sorts_by_time(turn.id):
             return False
         at, began = as_time(time), as_time(self.log.began)

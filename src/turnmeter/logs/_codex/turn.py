@@ -17,7 +17,7 @@ from .files import CodexLog
 _ONE_MOMENT = timedelta(milliseconds=100)  # 0.106 writes each blank twice, and a retry waits longer than this
 
 
-class Turn(SessionAccount):
+class RolloutTurn(SessionAccount):
     def __init__(self, log: CodexLog, start: Fields, time: str, *, is_marked: bool) -> None:
         super().__init__("codex", session_id=log.session)
         self.log = log

@@ -17,7 +17,7 @@ from .._files import Unreadable, head
 from .._format import Log, LogFormat, folder_from
 from .._prompts import by_session, each_once
 from .._search import lost
-from .events import Session
+from .events import EventLog
 from .store import count_rewound, is_rewound, stored_requests
 
 _FOLDER = "session-state"
@@ -65,7 +65,7 @@ def _read_file(log: CopilotLog) -> Iterator[InvocationUsage]:
             rows = stored_requests(log.store, log.session)
         except Unreadable as error:
             yield lost("copilot", log.store, str(error))
-    session = Session(log)
+    session = EventLog(log)
     session.read()
     count_rewound(session, rows)
     yield from session.prompts.records()

@@ -16,7 +16,7 @@ from turnmeter.apis import openai
 from turnmeter.kit import Fields, as_time, dig, has_unknown_count, is_older, readable, sum_tokens, text, token_steps
 
 from .._format import Log
-from .._prompts import Prompt, Prompts
+from .._prompts import LoggedPrompt, LoggedPrompts
 
 _OF_A_REQUEST = ("assistant.turn_start", "assistant.message", "session.usage_record", "session.error", "abort")
 _NOISE = re.compile(rb'\{"type": ?"(?:(?:tool|permission|system|hook)\.|model\.(?!model_call_success))')
@@ -32,12 +32,12 @@ class _Process:
     """What the events have shown since the last resume, to hold against a shutdown's totals."""
 
     output: int = 0
-    requests: dict[Prompt, list[str]] = field(default_factory=dict)  # that began in each prompt
+    requests: dict[LoggedPrompt, list[str]] = field(default_factory=dict)  # that began in each prompt
 
 
-class Session:
+class EventLog:
     def __init__(self, log: Log) -> None:
-        self.prompts = Prompts("copilot", log.session)
+        self.prompts = LoggedPrompts("copilot", log.session)
         self.id = log.session
         self.logged: Counter[tuple[int, int]] = Counter()  # the size of each request that is counted here
         self.summed: list[tuple[datetime, datetime]] = []  # times whose requests are counted here only in a sum
@@ -45,8 +45,8 @@ class Session:
         self.last_time = self.began
         self.rewound_at: datetime | None = None
         self._log = log
-        self._launchers: dict[str, Prompt] = {}  # the prompt that started each subagent
-        self._compacting: Prompt | None = None
+        self._launchers: dict[str, LoggedPrompt] = {}  # the prompt that started each subagent
+        self._compacting: LoggedPrompt | None = None
         self._compacting_since: datetime | None = None
         self._requests: dict[str | None, str] = {}  # the one that each agent has begun
         self._side_calls: list[Fields] = []
@@ -101,12 +101,12 @@ class Session:
             case _ if kind in _OF_A_REQUEST:
                 self._on_request(self._owner(agent, at), kind, data, agent)
 
-    def _owner(self, agent: str | None, at: datetime | None) -> Prompt:
+    def _owner(self, agent: str | None, at: datetime | None) -> LoggedPrompt:
         if agent is None:
             return self.prompts.latest(at)
         return self._launchers.setdefault(agent, self.prompts.latest())
 
-    def _on_request(self, prompt: Prompt, kind: object, data: Fields, agent: str | None) -> None:
+    def _on_request(self, prompt: LoggedPrompt, kind: object, data: Fields, agent: str | None) -> None:
         if kind == "assistant.turn_start":
             self._requests[agent] = request_id = f"turn {next(self._serial)}"
             self._process.requests.setdefault(prompt, []).append(request_id)
@@ -127,7 +127,7 @@ class Session:
         elif kind == "abort":
             prompt.outcome, prompt.is_waiting = Outcome.CANCELLED, True
 
-    def _on_answer(self, prompt: Prompt, answer: Fields, agent: str | None) -> None:
+    def _on_answer(self, prompt: LoggedPrompt, answer: Fields, agent: str | None) -> None:
         if not agent:
             prompt.is_waiting = False
         if isinstance(output := answer.get("outputTokens"), int):
@@ -143,7 +143,7 @@ class Session:
             self.summed.pop()
         self.summed.append((start, self.last_time))
 
-    def _on_compaction(self, prompt: Prompt, used: Fields) -> None:
+    def _on_compaction(self, prompt: LoggedPrompt, used: Fields) -> None:
         self._compacting = None
         if not self._has_usage_records:  # the shutdown's sum may hold it
             prompt.note(Caveat.PARTIAL)

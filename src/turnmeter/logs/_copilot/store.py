@@ -14,7 +14,7 @@ from turnmeter.adapters.copilot import normalize
 from turnmeter.kit import Fields, as_time, readable, text
 
 from .._database import snapshot, tables_in
-from .events import Session, size_of
+from .events import EventLog, size_of
 
 _TABLE = "assistant_usage_events"
 _REWOUND = "rewound-"  # and the number of the prompt
@@ -44,7 +44,7 @@ def _time(created: object) -> datetime | None:
     return as_time(created) or as_time(f"{created}Z")
 
 
-def count_rewound(session: Session, rows: list[Row]) -> None:
+def count_rewound(session: EventLog, rows: list[Row]) -> None:
     """Give a record to each prompt whose requests the events lack."""
     rewound = [row for row in rows if not _is_accounted_for(session, row)]
     for turn, group in groupby(rewound, attrgetter("turn")):
@@ -63,7 +63,7 @@ def is_rewound(record: InvocationUsage) -> bool:
     return record.invocation_id is not None and record.invocation_id.startswith(_REWOUND)
 
 
-def _is_accounted_for(session: Session, row: Row) -> bool:
+def _is_accounted_for(session: EventLog, row: Row) -> bool:
     """Each logged request accounts for one row, and is used up by it."""
     size = size_of(readable(normalize, row.usage))
     if session.logged[size] > 0:

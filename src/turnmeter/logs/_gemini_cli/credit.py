@@ -8,7 +8,7 @@ from turnmeter import Caveat, InvocationUsage, Outcome
 from turnmeter.adapters.gemini_cli import TOOLS_WITH_A_PROMPT, normalize
 from turnmeter.kit import as_time
 
-from .._prompts import Prompt, Prompts
+from .._prompts import LoggedPrompt, LoggedPrompts
 from .files import GeminiLog
 from .messages import Call, Kind, Message, keep_latest, messages_in
 
@@ -28,7 +28,7 @@ def read(sessions: list[list[GeminiLog]]) -> Iterator[InvocationUsage]:
                 continue
             for message_id, message in messages.items():
                 keep_latest(main, message_id, message)
-        yield from _Session(logs).records(main, subagents)
+        yield from _Conversation(logs).records(main, subagents)
 
 
 def _is_an_unmarked_subagent(log: GeminiLog, messages: Messages, main: Messages) -> bool:
@@ -44,12 +44,12 @@ def _is_an_unmarked_subagent(log: GeminiLog, messages: Messages, main: Messages)
     return False
 
 
-class _Session:
+class _Conversation:
     def __init__(self, logs: list[GeminiLog]) -> None:
         self._logs = logs
-        self._prompts = Prompts("gemini-cli", logs[0].session, logs[0].project())
-        self._starts: list[tuple[str, Prompt]] = []
-        self._unnamed_subagents: Counter[Prompt] = Counter()  # how many each prompt started, less the files found
+        self._prompts = LoggedPrompts("gemini-cli", logs[0].session, logs[0].project())
+        self._starts: list[tuple[str, LoggedPrompt]] = []
+        self._unnamed_subagents: Counter[LoggedPrompt] = Counter()  # how many each prompt started, less the files found
         self._is_at_cancelled_tools = False
 
     def records(self, main: Messages, subagents: list[tuple[GeminiLog, Messages]]) -> Iterator[InvocationUsage]:
@@ -67,7 +67,7 @@ class _Session:
             prompt.note(Caveat.PARTIAL, "tokens")
         return self._prompts.records(parent_is_gone=all(log.subagent for log in self._logs))
 
-    def _prompt_at(self, time: str) -> Prompt:
+    def _prompt_at(self, time: str) -> LoggedPrompt:
         earlier = bisect_right(self._starts, time, key=lambda start: start[0])
         return self._starts[earlier - 1][1] if earlier else self._prompts.latest(as_time(time))
 
@@ -84,7 +84,7 @@ class _Session:
         for call in message.calls:
             self._on_call(prompt, call)
 
-    def _follow(self, prompt: Prompt, message: Message) -> None:
+    def _follow(self, prompt: LoggedPrompt, message: Message) -> None:
         """Keep the prompt's outcome, and whether it waits for a request. Not every version logs a failed one."""
         match message.kind:
             case Kind.PROMPT:
@@ -105,14 +105,14 @@ class _Session:
                 prompt.outcome = Outcome.FAILED
                 prompt.is_waiting = True
 
-    def _on_call(self, prompt: Prompt, call: Call) -> None:
+    def _on_call(self, prompt: LoggedPrompt, call: Call) -> None:
         if call.subagent and not any(log.subagent == call.subagent for log in self._logs):
             prompt.note(Caveat.PARTIAL, "tokens")
         elif not call.subagent and call.tool in _SUBAGENT_TOOLS:
             self._unnamed_subagents[prompt] += 1
 
 
-def _count(prompt: Prompt, message: Message) -> None:
+def _count(prompt: LoggedPrompt, message: Message) -> None:
     asks_a_model = any(call.tool in TOOLS_WITH_A_PROMPT and not call.was_cancelled for call in message.calls)
     may_have_cut_a_response = any(call.has_broken_off for call in message.calls)
     if message.kind is Kind.SUMMARY or asks_a_model or may_have_cut_a_response:

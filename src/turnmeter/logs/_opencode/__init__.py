@@ -19,7 +19,7 @@ from .._format import Log, LogFormat, folder_from
 from .._prompts import each_once, uncounted_history
 from .._search import lost
 from .credit import Family
-from .tables import Message, Session, Tables
+from .tables import Message, SessionRow, Tables
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +44,7 @@ def _read_database(log: Database) -> Iterator[InvocationUsage]:
 def _read_tables(tables: Tables) -> Iterator[InvocationUsage]:
     """A fork starts with copies under new ids. They keep their times, which are before their session's."""
     times_of_originals: set[int] = set()
-    last_copies: dict[Session, int] = {}
+    last_copies: dict[SessionRow, int] = {}
     for sessions in _families(tables.sessions()):
         own: list[Message] = []
         for session in sessions:
@@ -60,7 +60,7 @@ def _read_tables(tables: Tables) -> Iterator[InvocationUsage]:
             yield uncounted_history("opencode", fork.id, as_time(time), fork.directory)
 
 
-def _families(sessions: list[Session]) -> Iterator[list[Session]]:
+def _families(sessions: list[SessionRow]) -> Iterator[list[SessionRow]]:
     """Each session that has no parent here, with its descendants. A parent is older than its children."""
     roots: dict[str | None, str] = {}
     families = defaultdict(list)

@@ -11,8 +11,8 @@ from turnmeter import Caveat, InvocationUsage, Outcome
 from turnmeter.adapters.opencode.usage import normalize, read_step
 from turnmeter.kit import Fields, as_cost, as_time, is_older, readable, sum_tokens, text, token_steps
 
-from .._prompts import Prompt, Prompts
-from .tables import Kind, Message, Session
+from .._prompts import LoggedPrompt, LoggedPrompts
+from .tables import Kind, Message, SessionRow
 
 _OLDEST_EXACT = (1, 3, 3)
 
@@ -20,14 +20,14 @@ _OLDEST_EXACT = (1, 3, 3)
 class Family:
     """A session with its descendants."""
 
-    def __init__(self, sessions: list[Session]) -> None:
+    def __init__(self, sessions: list[SessionRow]) -> None:
         self._root = sessions[0]
         self._sessions = {session.id: session for session in sessions}
-        self._prompts = Prompts("opencode", self._root.id, text(self._root.directory))
-        self._owners: dict[str | None, Prompt] = {}  # of each message
+        self._prompts = LoggedPrompts("opencode", self._root.id, text(self._root.directory))
+        self._owners: dict[str | None, LoggedPrompt] = {}  # of each message
         self._last_answer: Message | None = None  # of the main agent
         self._with_a_task: set[str] = set()  # the sessions that some message names as its subagent
-        self._strays: dict[str, Prompt] = {}  # of the child sessions that no prompt set to work
+        self._strays: dict[str, LoggedPrompt] = {}  # of the child sessions that no prompt set to work
 
     def records(self, messages: list[Message]) -> Iterator[InvocationUsage]:
         steps: defaultdict[str, list[Fields]] = defaultdict(list)
@@ -66,7 +66,7 @@ class Family:
             prompt.is_waiting = message.completed is None or message.calls_tools
             prompt.outcome = message.outcome
 
-    def _owner(self, message: Message) -> Prompt:
+    def _owner(self, message: Message) -> LoggedPrompt:
         at, session = as_time(message.created), message.session
         if session is self._root and message.kind is Kind.PROMPT:
             return self._start(message)
@@ -78,7 +78,7 @@ class Family:
             return self._strays[session.id]
         return self._prompts.latest(at if message.kind is Kind.ANSWER else None)
 
-    def _start(self, message: Message) -> Prompt:
+    def _start(self, message: Message) -> LoggedPrompt:
         answer = self._last_answer
         if answer and answer.completed and message.created <= answer.completed:
             self._owners[answer.id].is_waiting = False  # a prompt that is typed in a tool loop takes its next step over
@@ -102,7 +102,7 @@ class Family:
         prompt.outcome = message.outcome
         prompt.is_waiting = message.outcome is Outcome.CANCELLED
 
-    def _count_the_rest(self, session: Session, steps: list[Fields]) -> None:
+    def _count_the_rest(self, session: SessionRow, steps: list[Fields]) -> None:
         """A session's totals hold the request for its title, which has no message."""
         totals = session.totals_as_a_step()
         total = readable(normalize, totals["tokens"]) if totals else None

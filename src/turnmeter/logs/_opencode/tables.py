@@ -28,7 +28,7 @@ _SUBAGENT_TOOLS = ("task", "subagent")
 _ENDS: dict[str | None, Outcome] = {"succeeded": Outcome.COMPLETED, "interrupted": Outcome.CANCELLED}
 
 
-class Session(NamedTuple):
+class SessionRow(NamedTuple):
     id: str
     parent_id: str | None
     directory: str | None
@@ -56,7 +56,7 @@ class Kind(Enum):
 class Message:
     created: int
     id: str
-    session: Session
+    session: SessionRow
     kind: Kind = Kind.OTHER
     parent_id: str | None = None  # the user message that it answers
     model: str | None = None
@@ -85,21 +85,21 @@ class Tables:
         self._has_new = "session_v2" in self._tables  # 1.17.3 has a `session_message` already
         self._has_old = "session" in self._tables or not self._has_new
 
-    def sessions(self) -> list[Session]:
+    def sessions(self) -> list[SessionRow]:
         """Oldest first."""
         found = {}
         if self._has_old:
             for row in self._database.execute(f"SELECT {_SESSION} FROM session"):
-                found[row[0]] = Session(*row)
+                found[row[0]] = SessionRow(*row)
         if self._has_new:
             for row in self._database.execute(f"SELECT {_SESSION}, {_TOTALS} FROM session_v2"):
-                session = Session(*row[:5])
+                session = SessionRow(*row[:5])
                 # The totals of a session that version 1 began hold a fork's copies too.
                 began_in_version_2 = version_numbers(text(session.version)) >= (2,)
                 found[session.id] = session._replace(totals=row[5:]) if began_in_version_2 else session
         return sorted(found.values(), key=lambda session: (session.created, session.id))
 
-    def messages(self, session: Session) -> Iterable[Message]:
+    def messages(self, session: SessionRow) -> Iterable[Message]:
         """Of a message that an upgrade has copied, the old rows stand, since they have each of its requests."""
         found: dict[str, Message] = {}
         if self._has_new:
@@ -108,12 +108,12 @@ class Tables:
             found.update((message.id, message) for message in self._old_messages(session))
         return found.values()
 
-    def _new_messages(self, session: Session) -> Iterator[Message]:
+    def _new_messages(self, session: SessionRow) -> Iterator[Message]:
         query = "SELECT time_created, id, type, CAST(data AS BLOB) FROM session_message WHERE session_id = ?"
         for created, message_id, kind, data in self._database.execute(query, (session.id,)):
             yield _new_message(Message(created, message_id, session), kind, parse_entry(data))
 
-    def _old_messages(self, session: Session) -> Iterator[Message]:
+    def _old_messages(self, session: SessionRow) -> Iterator[Message]:
         removals = [*self._events(session, "message.removed"), *self._events(session, "message.part.removed")]
         undone = self._as_events_left_them(session) if removals else {}
         query = "SELECT time_created, id, CAST(data AS BLOB) FROM message WHERE session_id = ?"
@@ -134,14 +134,14 @@ class Tables:
         query = "SELECT id, CAST(data AS BLOB) FROM part WHERE message_id = ? ORDER BY id"
         return ((part_id, parse_entry(data)) for part_id, data in self._database.execute(query, (message_id,)))
 
-    def _events(self, session: Session, kind: str) -> Iterator[Fields]:
+    def _events(self, session: SessionRow, kind: str) -> Iterator[Fields]:
         if "event" not in self._tables:
             return
         query = "SELECT CAST(data AS BLOB) FROM event WHERE aggregate_id = ? AND type GLOB ? ORDER BY seq"
         for (data,) in self._database.execute(query, (session.id, f"{kind}.[0-9]*")):
             yield fields(parse_entry(data))
 
-    def _as_events_left_them(self, session: Session) -> dict[str, _Stored]:
+    def _as_events_left_them(self, session: SessionRow) -> dict[str, _Stored]:
         """The last form of each message and of its parts."""
         parts: defaultdict[str | None, dict[str, Fields | None]] = defaultdict(dict)
         for event in self._events(session, "message.part.updated"):
@@ -155,7 +155,7 @@ class Tables:
         return messages
 
 
-def _old_message(message_id: str, session: Session, stored: _Stored) -> Message:
+def _old_message(message_id: str, session: SessionRow, stored: _Stored) -> Message:
     info, parts = fields(stored.info), [*filter(None, stored.parts.values())]
     message = Message(stored.created, message_id, session, parent_id=text(info.get("parentID")))
     message.is_damaged = stored.info is None or None in stored.parts.values()
