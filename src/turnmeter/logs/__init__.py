@@ -46,6 +46,9 @@ def state(path: str | PathLike[str], session_id: str) -> MeterState:
         raise TypeError(f"session_id must be a str, not {type(session_id).__name__}")
     root = existing(path)
     for format in FORMATS:
-        if format.baseline and (baseline := format.baseline(named_after(session_id, format, root), session_id)):
+        if format.baseline is None:
+            continue
+        baseline = format.baseline(named_after(session_id, format, root), session_id)
+        if baseline:
             return MeterState(harness=format.harness, sessions={session_id: baseline})
     raise UsageError(f"{root} has no log of session {session_id!r}")

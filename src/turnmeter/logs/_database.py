@@ -35,12 +35,14 @@ def tables_in(database: sqlite3.Connection) -> set[str]:
 
 def _uri(path: str) -> str:
     uri = Path(path).absolute().as_uri()
-    uri = re.sub("^file://(?!/)", "file:////", uri)  # SQLite takes a UNC path only with its server in the path
-    return f"{uri}?immutable=1" if _is_at_rest(path) else f"{uri}?mode=ro"
+    uri = re.sub("^file://(?!/)", "file:////", uri)  # SQLite takes a UNC path only with its server in the path.
+    if _is_at_rest(path):  # Even a read-only connection would leave two more files beside it.
+        return f"{uri}?immutable=1"
+    return f"{uri}?mode=ro"
 
 
 def _is_at_rest(path: str) -> bool:
-    """Nobody has it open, so it is whole in one file. Even a read-only connection would leave two more beside it."""
+    """Whether a database in write-ahead mode is whole in one file, as it is while no process has it open."""
     if os.path.exists(write_ahead_log(path)):
         return False
     with open(path, "rb") as file:

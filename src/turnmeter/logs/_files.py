@@ -28,7 +28,7 @@ LONGEST_LINE = 64 * 2**20
 LINE_TOO_LONG = "a line is longer than the limit of 64 MiB"
 _HEAD = 50  # lines in which a log has shown what it is
 _BUFFER = 2**16
-_TAILS = (2**13, 2**17)
+_TAILS = (2**13, 2**17)  # bytes at a file's end, in which a date is looked for
 _DAY = re.compile(rb'"timestamp": ?"(\d{4}-\d\d-\d\d)T')
 _WHOLE_ENDINGS = (b"}\n", b"}\r\n")
 
@@ -97,10 +97,14 @@ def lines(path: str, is_noise: Callable[[bytes], object], *, quietly: bool = Fal
             entry = parse_entry(line)
             if entry is not None:
                 yield entry
-            elif line.strip():
-                is_last = not line.endswith(b"\n")
-                damage = damage or ("its last line is cut off" if is_last else "it has a broken line")
-                yield Caveat.PARTIAL if is_last else Caveat.APPROXIMATE
+            elif line.isspace():
+                continue
+            elif line.endswith(b"\n"):
+                damage = "it has a broken line"
+                yield Caveat.APPROXIMATE
+            else:
+                damage = damage or "its last line is cut off"
+                yield Caveat.PARTIAL
     except Unreadable as error:
         damage = str(error)
         yield Caveat.PARTIAL
@@ -117,12 +121,12 @@ def parse_entry(line: bytes) -> Fields | None:
 
 
 def head(path: str) -> Iterator[Fields | None]:
-    """The first lines, of which one that is no JSON object is `None`."""
+    """A file's first lines, parsed. A line that is no JSON object is `None`."""
     return map(parse_entry, islice(filter(bytes.strip, raw_lines(path)), _HEAD))
 
 
 def last_day(path: str) -> str | None:
-    """The latest date near the end of a file of JSON Lines. Its own date cannot be trusted, since archives reset it."""
+    """The latest date near the end of a file of JSON Lines. The file's own date is reset by archives."""
     if not path.endswith(".jsonl") or not os.path.isfile(path):
         return None
     with suppress(OSError), open(path, "rb", buffering=0) as file:
@@ -135,7 +139,7 @@ def last_day(path: str) -> str | None:
 
 
 def without_copies(logs: Iterable[L]) -> list[L]:
-    """Of the copies of a file, those that no other goes on from. The result is in order of time."""
+    """The files in order of time, less each one that is a copy of another or of another's start."""
     kept: dict[str, list[L]] = {}
     for log in logs:
         alike = kept.setdefault(log.began, [])

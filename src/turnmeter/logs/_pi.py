@@ -53,8 +53,8 @@ def _home_by_its_settings() -> list[Path]:
 
 
 def _owns(line: Fields) -> bool:
-    """Not the header, with which the stream starts too."""
-    if "recordType" in line:  # pi-subagents keeps one more copy of a child, as a transcript
+    """The header does not tell, since Pi's stream starts with it too."""
+    if "recordType" in line:  # pi-subagents keeps one more copy of a child, as a transcript.
         return True
     if line.get("type") not in _TYPES or "timestamp" not in line:
         return False
@@ -68,17 +68,28 @@ def _with_slashes(path: object) -> str:
 def _identify(path: str, lines: Iterator[Fields]) -> PiLog | None:
     if "recordType" in next(lines):
         return None
-    header = next(filter(None, head(path)), None)
-    if not header or header.get("type") != "session":
-        raise Unreadable("its first line, which names the session, is missing")
+    header = _header_of(path)
     began = text(header.get("timestamp")) or ""
     parent = _with_slashes(header.get("parentSession") or header.get("branchedFrom"))
     if place := _IN_A_SESSIONS_FOLDER.search(_with_slashes(os.path.abspath(path))):
         return PiLog(path, place["session"], began, place["child"], has_copies=bool(parent))
-    named = _SESSION_FILE.search(parent)
-    source = named["session"] if named else os.path.basename(parent)
-    session, name = text(header.get("id")) or path, os.path.basename(path)
-    return PiLog(path, session, began, None, has_copies=bool(parent), source=source or None, alias=name)
+    session = text(header.get("id")) or path
+    name = os.path.basename(path)
+    return PiLog(path, session, began, None, has_copies=bool(parent), source=_source_of(parent), alias=name)
+
+
+def _header_of(path: str) -> Fields:
+    header = next(filter(None, head(path)), None)
+    if not header or header.get("type") != "session":
+        raise Unreadable("its first line, which names the session, is missing")
+    return header
+
+
+def _source_of(parent: str) -> str | None:
+    """A fork names its source by path. The file's name has the session's id, unless the user chose that name."""
+    if named := _SESSION_FILE.search(parent):
+        return named["session"]
+    return os.path.basename(parent) or None
 
 
 def _sessions(found: list[PiLog], roots: Sequence[str]) -> list[list[PiLog]]:
@@ -108,11 +119,11 @@ class _File:
         self._starts: list[tuple[datetime, LoggedPrompt]] = []
         self._unreported: Counter[LoggedPrompt] = (
             Counter()
-        )  # how many subagents each started whose results have no usage
-        self._tools_ended_at: datetime | None = None  # while the model has not answered them
+        )  # These count each prompt's subagents whose results have no usage.
+        self._tools_ended_at: datetime | None = None  # This is set until the model answers the tools.
         for entry in self.prompts.entries(log.path):
             self._on_entry(entry)
-        if log.child:  # nothing ties the files of its own subagents to it
+        if log.child:  # Nothing ties the files of a subagent's own subagents to it.
             self._flag_unreported()
 
     def with_subagents(self, records: list[InvocationUsage]) -> Iterator[InvocationUsage]:
@@ -130,11 +141,13 @@ class _File:
         return self.prompts.records()
 
     def _flag_unreported(self) -> None:
-        for prompt in +self._unreported:
-            prompt.note(Caveat.PARTIAL)
+        for prompt, missing in self._unreported.items():
+            if missing > 0:
+                prompt.note(Caveat.PARTIAL)
 
     def _on_entry(self, entry: Fields) -> None:
-        time, message = text(entry.get("timestamp")) or self._log.began, dig(entry, "message")
+        time = text(entry.get("timestamp")) or self._log.began
+        message = dig(entry, "message")
         at = as_time(time)
         if entry.get("type") == "session":
             self.prompts.project = text(entry.get("cwd"))
@@ -142,29 +155,37 @@ class _File:
             if message.get("role") == "assistant":
                 self.prompts.pass_over_copy(self._log, time)
         elif message.get("role") == "user":
-            self._on_user(entry, at).is_waiting = True
+            prompt = self._on_user(entry, at)
+            prompt.is_waiting = True
         elif message.get("role") == "assistant":
             self._tools_ended_at = None
             _on_answer(self.prompts.latest(at), message)
         elif message.get("role") == "toolResult":
             self._tools_ended_at = at
             self._on_tool_result(self.prompts.latest(at), message)
-        elif "usage" in entry or entry.get("type") in ("compaction", "branch_summary"):  # older ones have no usage
+        # Older versions log a compaction or a summary with no usage.
+        elif "usage" in entry or entry.get("type") in ("compaction", "branch_summary"):
             _count_sum(self.prompts.latest(), entry)
 
     def _on_user(self, entry: Fields, at: datetime | None) -> LoggedPrompt:
-        typed_at = as_time(dig(entry, "message").get("timestamp"))
-        if typed_at and self._tools_ended_at and typed_at <= self._tools_ended_at:
+        if self._steers(dig(entry, "message")):
             return self.prompts.latest(at)
         prompt = self.prompts.start(at, self._log.session, text(entry.get("id") or entry.get("timestamp")))
         if at:
             self._starts.append((at, prompt))
         return prompt
 
+    def _steers(self, message: Fields) -> bool:
+        """A user's message joins the running prompt if it was typed before that prompt's tools ended."""
+        typed_at = as_time(message.get("timestamp"))
+        if typed_at is None or self._tools_ended_at is None:
+            return False
+        return typed_at <= self._tools_ended_at
+
     def _on_tool_result(self, prompt: LoggedPrompt, result: Fields) -> None:
         runs = _runs_in(result)
         unread = [run for run in runs if _child_of(run) not in self._children]
-        self._children.update(filter(None, map(_child_of, unread)))  # a second wait for one repeats its usage
+        self._children.update(filter(None, map(_child_of, unread)))  # A second wait for a child repeats its usage.
         if len(unread) < len(runs):
             for run in unread:
                 tokens = prompt.read_tokens(normalize, run.get("usage"))
@@ -199,7 +220,7 @@ def _on_answer(prompt: LoggedPrompt, answer: Fields) -> None:
         return
     tokens = prompt.read_tokens(normalize, answer.get("usage"))
     prompt.add(tokens, model=model_of(answer), cost=cost_of(answer), apart=True)
-    if prompt.outcome is not Outcome.COMPLETED:  # it was cut, and has what had come
+    if prompt.outcome is not Outcome.COMPLETED:  # The response was cut, and has only the counts that had come.
         prompt.note(Caveat.PARTIAL)
 
 

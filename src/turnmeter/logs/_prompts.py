@@ -6,8 +6,8 @@ from dataclasses import replace
 from datetime import datetime
 from typing import TypeVar
 
-from turnmeter import Caveat, InvocationUsage, Outcome, SessionAccount
-from turnmeter.kit import Fields, as_time
+from turnmeter import Caveat, InvocationUsage, Outcome, SessionAccount, TokenUsage
+from turnmeter.kit import Fields, as_time, token_steps
 
 from .._values.records import keep_better
 from ._files import lines, without_copies
@@ -17,11 +17,13 @@ L = TypeVar("L", bound=Log)
 
 
 class LoggedPrompt(SessionAccount):
+    """One prompt's requests, as its log shows them."""
+
     def __init__(self, harness: str, session_id: str | None, ids: tuple[str | None, ...]) -> None:
         super().__init__(harness, session_id=session_id)
         self.outcome = Outcome.COMPLETED
-        self.is_waiting = False  # for a request, which was billed even if the log never shows its answer
-        self.may_be_local = False  # so that it is no invocation unless it shows a request
+        self.is_waiting = False  # A request was sent. It was billed even if the log never shows its answer.
+        self.may_be_local = False  # A local command is no invocation, so this one must show a request.
         self._ids = ids
 
     def record(self) -> InvocationUsage:
@@ -34,7 +36,7 @@ class LoggedPrompt(SessionAccount):
 
 
 class LoggedPrompts:
-    """One session's."""
+    """The prompts of one session, and the spend that is outside them."""
 
     def __init__(self, harness: str, session_id: str | None, project: str | None = None) -> None:
         self.all: list[LoggedPrompt] = []
@@ -45,7 +47,7 @@ class LoggedPrompts:
         self.project = project
 
     def start(self, at: datetime | None, *ids: str | None, unprompted: bool = False) -> LoggedPrompt:
-        """The last of `ids` is the record's. Together they are its key, unless it is given the stream's."""
+        """Begin a prompt. The last of `ids` is its id. All of them make its key, unless it is given the stream's."""
         self.all.append(self._new(at, ids, unprompted=unprompted))
         return self.all[-1]
 
@@ -68,7 +70,9 @@ class LoggedPrompts:
 
     def latest(self, at: datetime | None = None) -> LoggedPrompt:
         """The prompt at work at that time. What comes before any prompt is `unprompted`."""
-        prompt = self.all[-1] if self.all else self.start(at, self._session_id, "before", unprompted=True)
+        if not self.all:
+            self.start(at, self._session_id, "before", unprompted=True)
+        prompt = self.all[-1]
         prompt.describe(started_at=at, ended_at=at)
         return prompt
 
@@ -102,6 +106,12 @@ def uncounted_history(harness: str, fork: str | None, at: datetime | None, proje
     return history.record()
 
 
+def step_between(before: TokenUsage, after: TokenUsage) -> TokenUsage | None:
+    """What one total holds beyond another, or `None` if it does not cover that."""
+    steps = token_steps({"": before}, {"": after})
+    return steps[""] if steps else None
+
+
 def by_session(found: list[L], roots: Sequence[str] = ()) -> list[list[L]]:
     """Each session's files, where a fork knows whether its source is among them all."""
     names = {name for log in found for name in (log.session, log.alias)}
@@ -114,8 +124,9 @@ def by_session(found: list[L], roots: Sequence[str] = ()) -> list[list[L]]:
 
 
 def _rank(log: Log) -> tuple[str, bool]:
-    """Of two copies that are the same the first is read, so one that was taken without its side files comes last."""
-    return log.began, not any(map(os.path.exists, log.side_files()))
+    """The first of two equal copies is read, so a copy that was taken without its side files comes last."""
+    has_side_files = any(os.path.exists(path) for path in log.side_files())
+    return log.began, not has_side_files
 
 
 def best_of(copies: Iterable[Iterable[InvocationUsage]]) -> Iterable[InvocationUsage]:
@@ -123,7 +134,8 @@ def best_of(copies: Iterable[Iterable[InvocationUsage]]) -> Iterable[InvocationU
     best: dict[object, InvocationUsage] = {}
     for records in copies:
         for record in records:
-            keep_better(best, record.key or object(), record)
+            key = record.key or object()  # A record with no key is a copy of no other.
+            keep_better(best, key, record)
     return best.values()
 
 

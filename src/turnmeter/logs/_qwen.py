@@ -38,7 +38,8 @@ from ._prompts import LoggedPrompt, LoggedPrompts, best_of, by_session
 from ._search import lost
 
 _NAMES = tuple(f"{name}_token_count" for name in ("input", "output", "cached_content", "thoughts", "total"))
-_SAVED_NAMES = ("inputTokens", "outputTokens", "cachedTokens", "thoughtsTokens", "totalTokens")  # of the same counts
+# The saved totals have these names for the same counts.
+_SAVED_NAMES = ("inputTokens", "outputTokens", "cachedTokens", "thoughtsTokens", "totalTokens")
 _RESPONSE, _ERROR = "qwen-code.api_response", "qwen-code.api_error"
 _HIDES_WEB_FETCH = (0, 15)
 _LOGS_SUBAGENTS = (0, 24)
@@ -56,7 +57,7 @@ class QwenLog(Log):
 
 
 class Request(NamedTuple):
-    """One that the chat shows, and that saved totals hold: a fork's copies and errors too."""
+    """A request that the chat shows. The saved totals hold it, even if it is an error or a fork's copy."""
 
     at: datetime | None
     model: str | None
@@ -64,7 +65,9 @@ class Request(NamedTuple):
 
 
 def _home() -> Path:
-    return folder_from("QWEN_RUNTIME_DIR" if os.environ.get("QWEN_RUNTIME_DIR") else "QWEN_HOME", "~/.qwen")
+    if os.environ.get("QWEN_RUNTIME_DIR"):
+        return folder_from("QWEN_RUNTIME_DIR", "")
+    return folder_from("QWEN_HOME", "~/.qwen")
 
 
 def _home_by_its_settings() -> list[Path]:
@@ -83,27 +86,40 @@ def _identify(path: str, lines: Iterator[Fields]) -> QwenLog | None:
     first = next(lines)
     if first.get("isSidechain"):
         return None
-    projects = next((folder for folder in Path(path).absolute().parents[:4] if folder.name == "projects"), None)
-    saved_totals = str(projects.parent / "usage_record.jsonl") if projects else None
-    session, began = text(first.get("sessionId")) or path, text(first.get("timestamp")) or ""
-    return QwenLog(path, session, began, saved_totals, source=text(dig(first, "forkedFrom").get("sessionId")))
+    session = text(first.get("sessionId")) or path
+    began = text(first.get("timestamp")) or ""
+    source = text(dig(first, "forkedFrom").get("sessionId"))
+    return QwenLog(path, session, began, _saved_totals_of(path), source=source)
 
 
-@knows(*_NAMES, *_SAVED_NAMES, "tool_token_count")  # the last is in the total too
+def _saved_totals_of(chat: str) -> str | None:
+    for folder in Path(chat).absolute().parents[:4]:
+        if folder.name == "projects":
+            return str(folder.parent / "usage_record.jsonl")
+    return None
+
+
+@knows(*_NAMES, *_SAVED_NAMES, "tool_token_count")  # `tool_token_count` is in the total too.
 def _read_tokens(response: object) -> TokenUsage:
     """Google's APIs count thoughts apart from the output, and the others inside it."""
     input, output, cached, thoughts, total = read_counts(fields(response), _NAMES, 2)
     is_googles = fields(response).get("auth_type") in ("gemini", "vertex-ai")
-    if thoughts and (is_googles or total == input + output + thoughts):
-        output += thoughts
+    if thoughts:
+        are_apart = is_googles or total == input + output + thoughts
+        if are_apart:
+            output += thoughts
     return inclusive_tokens(input, output, cached, None, thoughts)
 
 
 def _read_counts(prompt: LoggedPrompt, counts: Fields) -> TokenUsage | None:
-    tokens, total = prompt.read_tokens(_read_tokens, counts), counts.get("total_token_count")
-    if tokens and total and total != tokens.total:  # a tool's prompt is only in the total
-        is_above = isinstance(total, int) and total > tokens.total
-        prompt.note(Caveat.PARTIAL if is_above else Caveat.APPROXIMATE, "tokens")
+    tokens = prompt.read_tokens(_read_tokens, counts)
+    total = counts.get("total_token_count")
+    if tokens is None or not total:
+        return tokens
+    if isinstance(total, int) and total > tokens.total:  # A tool's prompt is only in the total.
+        prompt.note(Caveat.PARTIAL, "tokens")
+    elif total != tokens.total:
+        prompt.note(Caveat.APPROXIMATE, "tokens")
     return tokens
 
 
@@ -113,7 +129,8 @@ class _Chat:
         self.requests: list[Request] = []
         self.log = log
         self._launchers: dict[str, LoggedPrompt] = {}  # of each subagent, and of each call that started one
-        self._woken: LoggedPrompt | None = None  # by the notice of its background task, until the next prompt
+        # A background task's notice wakes its prompt, until the next prompt starts.
+        self._woken: LoggedPrompt | None = None
 
     def read(self) -> None:
         for line in self.prompts.entries(self.log.path):
@@ -129,7 +146,8 @@ class _Chat:
 
     def _on_line(self, line: Fields, event: Fields, at: datetime | None) -> None:
         if line.get("type") == "user":
-            self._on_user(line, at).is_waiting = True
+            prompt = self._on_user(line, at)
+            prompt.is_waiting = True
         elif (text(event.get("prompt_id")) or "").startswith("compress-"):
             self._start(line, at)
         if line.get("type") == "tool_result":
@@ -162,7 +180,8 @@ class _Chat:
         subagent = text(event.get("subagent_id"))
         if subagent is None:
             return self._at_work(at)
-        owner = self._launchers[subagent] = self._launcher_of(subagent) or self._at_work(at)
+        owner = self._launcher_of(subagent) or self._at_work(at)
+        self._launchers[subagent] = owner
         owner.describe(ended_at=at)
         return owner
 
@@ -170,7 +189,10 @@ class _Chat:
         """A subagent's id is its type, and then the id of the call that started it."""
         if subagent in self._launchers:
             return self._launchers[subagent]
-        return next((prompt for call, prompt in self._launchers.items() if subagent.endswith(f"-{call}")), None)
+        for call, prompt in self._launchers.items():
+            if subagent.endswith(f"-{call}"):
+                return prompt
+        return None
 
     def _on_side_work(self, line: Fields, at: datetime | None) -> None:
         version = line.get("version")
@@ -205,35 +227,51 @@ def _on_error(prompt: LoggedPrompt, error: Fields) -> None:
     prompt.is_waiting = False
     if error.get("status_code"):
         prompt.refuse()
-    else:  # it was dropped, and billed
+    else:  # The response was dropped, and it was billed.
         prompt.note(Caveat.PARTIAL, "tokens")
 
 
 def _count_side_queries(chat: _Chat, saved: Fields) -> None:
-    """What saved totals hold beyond the chat's requests. They hold a tool's prompt too, so the number decides."""
-    saved_at, rows = as_time(saved.get("timestamp")), dig(saved, "models")
-    shown = [request for request in chat.requests if not (request.at and saved_at) or request.at <= saved_at]
+    """Count what saved totals hold beyond the chat's requests.
+
+    The number of requests tells whether there is any, since the tokens also differ by a tool's prompt.
+    """
+    rows = dig(saved, "models")
+    shown = _requests_until(as_time(saved.get("timestamp")), chat.requests)
     unshown = Counter({model: _number_of_requests(row) for model, row in rows.items()})
     unshown.subtract(request.model or "" for request in shown)
     if unshown.total() <= 0:
         return
-    # It is dated in the chat, since a report that starts at a later day leaves the chat's file out.
-    last_time = next((request.at for request in reversed(shown) if request.at), as_time(chat.log.began))
+    # The record is dated in the chat, since a report that starts at a later day leaves the chat's file out.
+    times = [request.at for request in shown if request.at]
+    last_time = times[-1] if times else as_time(chat.log.began)
     aside = chat.prompts.aside(last_time, chat.log.session, f"side-{saved.get('startTime')}")
-    if min(unshown.values()) < 0:  # the totals did not start from the chat
+    if min(unshown.values()) < 0:  # The totals did not start from the chat's requests.
         aside.note(Caveat.PARTIAL)
         return
-    for model in +unshown:
-        rest = Counter(_integers(fields(rows[model]), _SAVED_NAMES))
-        for request in shown:
-            if request.model == model:
-                rest.subtract(request.counts)
-        if min(rest.values(), default=-1) < 0:
-            aside.note(Caveat.PARTIAL)
-        elif any(rest.values()):  # a query that was refused adds nothing
-            aside.add_sum(_read_counts(aside, rest), model=text(model))
+    for model, number in unshown.items():
+        if number:
+            _count_the_rest(aside, model, fields(rows[model]), shown)
     if has_unknown_count(_read_tokens, rows):
         aside.note(Caveat.APPROXIMATE, "tokens")
+
+
+def _requests_until(time: datetime | None, requests: list[Request]) -> list[Request]:
+    if time is None:
+        return requests
+    return [request for request in requests if request.at is None or request.at <= time]
+
+
+def _count_the_rest(aside: LoggedPrompt, model: str, row: Fields, shown: list[Request]) -> None:
+    """Count one model's row of the saved totals, less the chat's requests to that model."""
+    rest = Counter(_integers(row, _SAVED_NAMES))
+    for request in shown:
+        if request.model == model:
+            rest.subtract(request.counts)
+    if not rest or min(rest.values()) < 0:
+        aside.note(Caveat.PARTIAL)
+    elif any(rest.values()):  # A query that was refused adds nothing.
+        aside.add_sum(_read_counts(aside, rest), model=text(model))
 
 
 def _number_of_requests(row: object) -> int:
@@ -251,7 +289,8 @@ def _read_file(log: QwenLog, saved: list[Fields]) -> Iterator[InvocationUsage]:
 
 def _read(sessions: list[list[QwenLog]]) -> Iterator[InvocationUsage]:
     saved: defaultdict[str | None, list[Fields]] = defaultdict(list)
-    for path in sorted({path for logs in sessions for log in logs for path in log.side_files()}):
+    paths = {path for logs in sessions for log in logs for path in log.side_files()}
+    for path in sorted(paths):
         if not os.path.exists(path):
             continue
         entries = [*lines(path, lambda line: False, quietly=True)]
@@ -270,7 +309,7 @@ FORMAT: LogFormat[QwenLog] = LogFormat(
     other_homes=_home_by_its_settings,
     variables=("QWEN_RUNTIME_DIR", "QWEN_HOME"),
     folders=("projects",),
-    names=re.compile(r"(?!)"),  # they are named as Claude Code's are
+    names=re.compile(r"(?!)"),  # No name tells, since the chats are named as Claude Code's files are.
     owns=_owns,
     identify=_identify,
     sessions=by_session,

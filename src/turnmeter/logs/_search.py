@@ -44,10 +44,10 @@ class Search:
         self._is_wanted_otherwise = is_wanted_otherwise
         self._formats = formats
         self._wants = wants
-        # Two days, for the time zone and for lines that are a little out of order.
-        self._old_before = since and date.fromordinal(max(since.toordinal() - 2, 1)).isoformat()
+        self._first_day = _first_day_to_read(since) if since else None
         self._old: dict[str, set[str]] = {}  # each path, with what a log may need it by
-        self._visited: set[str] = set()  # real paths, since links and overlapping paths lead to one place twice
+        # These are real paths, since links and overlapping paths lead to one place twice.
+        self._visited: set[str] = set()
         self._folder_patterns = {pattern for format in formats for pattern in format.folders}
 
     def add(self, path: str) -> None:
@@ -77,19 +77,26 @@ class Search:
             self._lose(folder, error.strerror or "")
             return
         log_folders = self._log_folders(folder) if may_be_a_home else set()
+        is_a_home = bool(log_folders)
         for entry in entries:
             is_link = entry.is_symlink()
-            target = os.path.realpath(entry.path) if is_link else f"{real}{os.sep}{entry.name}"
+            if is_link:
+                target = os.path.realpath(entry.path)
+                is_a_folder = os.path.isdir(target)
+            else:
+                target = f"{real}{os.sep}{entry.name}"
+                is_a_folder = entry.is_dir()
             if entry.name in log_folders:
                 self._add_folder(entry.path, target, may_be_a_home=False)
-            elif os.path.isdir(target) if is_link else entry.is_dir():
+            elif is_a_folder:
                 # The rest of a home holds plug-ins and checkouts, whose JSON Lines are nobody's spend.
-                if not log_folders or self._log_folders(entry.path):
+                if not is_a_home or self._log_folders(entry.path):
                     self._add_folder(entry.path, target, may_be_a_home=may_be_a_home)
             elif self._may_be_a_log(entry.name):
-                self._add_file(entry.path, target, quietly=bool(log_folders))
-            elif is_link and not (may_be_a_home or os.path.exists(target)):
-                self._lose(entry.path, "it links to nothing")
+                self._add_file(entry.path, target, quietly=is_a_home)
+            elif is_link and not may_be_a_home:  # Among the logs, a broken link may have led to a folder of them.
+                if not os.path.exists(target):
+                    self._lose(entry.path, "it links to nothing")
 
     def _log_folders(self, folder: str) -> set[str]:
         """The names of the folders that hold logs, if this is a harness's home."""
@@ -104,10 +111,17 @@ class Search:
         if real in self._visited:
             return
         self._visited.add(real)
-        if self._old_before and (last_day(path) or "~") < self._old_before:
+        if self._is_old(path):
             self._old[path] = {os.path.dirname(path), *_UUID.findall(path)}
         else:
             self._identify(path, quietly=quietly)
+
+    def _is_old(self, path: str) -> bool:
+        """Whether a file is known to have ended before the first day that is wanted."""
+        if self._first_day is None:
+            return False
+        day = last_day(path)
+        return day is not None and day < self._first_day
 
     def _identify(self, path: str, *, quietly: bool = False) -> None:
         try:
@@ -131,6 +145,11 @@ class Search:
         self.losses.append(lost(format.harness if format else "unknown", path, cause))
 
 
+def _first_day_to_read(since: date) -> str:
+    """Two days are allowed for the time zone, and for lines that are a little out of order."""
+    return date.fromordinal(max(since.toordinal() - 2, 1)).isoformat()
+
+
 def lost(harness: str, path: str, cause: str) -> InvocationUsage:
     """Warn of a log that cannot be read, and give the record that keeps every sum over it from being exact."""
     logger.warning("%r cannot be read: %s", path, cause)
@@ -151,15 +170,21 @@ def identify(path: str, formats: Sequence[LogFormat[L]]) -> tuple[LogFormat[L] |
     if named and named.identify_named:
         if log := named.identify_named(path):
             return named, log
-        named = None
-    entries, is_json, is_empty = head(path), False, True
+        named = None  # Another tool's file has the same name.
+    entries = head(path)
+    is_empty = True
+    is_json = False
     for entry in entries:
-        if is_empty and entry and (found := _by_its_start(path, entry, formats)):
-            return found
+        is_first = is_empty
         is_empty = False
         is_json |= entry is not None
-        if entry and (owner := next((format for format in formats if format.owns(entry)), None)):
-            return owner, owner.identify(path, chain([entry], filter(None, entries)))
+        if not entry:
+            continue
+        if is_first and (found := _by_its_start(path, entry, formats)):
+            return found
+        for format in formats:
+            if format.owns(entry):
+                return format, format.identify(path, chain([entry], filter(None, entries)))
     if is_empty:
         return named, None
     if not is_json:
@@ -171,17 +196,23 @@ def identify(path: str, formats: Sequence[LogFormat[L]]) -> tuple[LogFormat[L] |
 
 def _by_its_start(path: str, first: Fields, formats: Sequence[LogFormat[L]]) -> tuple[LogFormat[L], L] | None:
     for format in formats:
-        if format.identify_named and format.may_start_with(first) and (log := format.identify_named(path)):
-            return format, log
+        if format.identify_named and format.may_start_with(first):
+            if log := format.identify_named(path):
+                return format, log
     return None
 
 
 def _format_by_name(path: str, formats: Sequence[LogFormat[L]]) -> LogFormat[L] | None:
     name = os.path.basename(path)
-    named = next((format for format in formats if format.names.match(name)), None)
-    if named or name.endswith(_JSON_LINES):
-        return named
-    return next((format for format in formats if str(format.home()) == path), None)  # a variable may name one file
+    for format in formats:
+        if format.names.match(name):
+            return format
+    if name.endswith(_JSON_LINES):
+        return None
+    for format in formats:
+        if str(format.home()) == path:  # A variable such as `OPENCODE_DB` may name one file.
+            return format
+    return None
 
 
 def logs_beside(paths: Iterable[str], format: LogFormat[L], wants: Callable[[str], bool]) -> Iterator[L]:

@@ -38,6 +38,7 @@ def _tied_pairs(sessions: Sequence[Ties]) -> Iterator[tuple[int, int]]:
     last_session_with: dict[int, int] = {}
     for index, ties in enumerate(sessions):
         names = {*ties.ids, *continued.intersection(ties.launched), *continued.intersection(ties.continues)}
-        for earlier in {last_session_with[name] for name in names & last_session_with.keys()}:
+        shared = names & last_session_with.keys()
+        for earlier in {last_session_with[name] for name in shared}:
             yield earlier, index
         last_session_with.update(dict.fromkeys(names, index))

@@ -26,16 +26,16 @@ class Listing:
     def __init__(self, entry: ModelInfo, *, is_known: bool, has_tiers: bool) -> None:
         self._entry = entry
         self._is_known = is_known
-        self._variants = (entry.price_variants or []) if has_tiers else []
+        self._variants = entry.price_variants or []
+        if not has_tiers:
+            self._variants = []
         dated = entry.prices if isinstance(entry.prices, list) else []
         self._constraints = [price.constraint for price in dated if price.constraint]
         self._tier_constraints = [variant.constraint for variant in self._variants if variant.constraint]
-        self._hours = [
-            hour
-            for constraint in (*self._constraints, *self._tier_constraints)
-            if isinstance(constraint, TimeOfDateConstraint)
-            for hour in (constraint.start_time, constraint.end_time)
-        ]
+        self._hours: list[time] = []  # the times of day at which a price changes
+        for constraint in (*self._constraints, *self._tier_constraints):
+            if isinstance(constraint, TimeOfDateConstraint):
+                self._hours += [constraint.start_time, constraint.end_time]
         self._tariffs: dict[Hashable, Tariff] = {}
 
     def tariffs(self, tier: str | None, started_at: datetime | None, duration: float | None) -> list[Tariff]:
@@ -84,17 +84,18 @@ class Listing:
         listed = {name: rate for name, rate in vars(price).items() if rate is not None}
         by_token = {name: listed[f"{name}_mtok"] for name in Rates._fields if f"{name}_mtok" in listed}
         steps = sorted({step for rate in by_token.values() for step in _steps_of(rate)})
-        by_size = [
-            rates_from({name: factor * _rate_above(rate, size) for name, rate in by_token.items()})
-            for size in (0, *steps)
-        ]
+        by_size = []
+        for size in (0, *steps):
+            rates = {name: factor * _rate_above(rate, size) for name, rate in by_token.items()}
+            by_size.append(rates_from(rates))
+        has_other_fees = any(_CANNOT_BE_APPLIED.fullmatch(name) for name in listed)
         searches = listed.get("web_searches_kcount")
         return Tariff(
             by_size,
             steps,
             knows_tier=knows_tier,
             web_search=None if searches is None else _rate_above(searches, 0) / 1000,
-            is_known=self._is_known and not any(map(_CANNOT_BE_APPLIED.fullmatch, listed)),
+            is_known=self._is_known and not has_other_fees,
             lacks_hour_rate="cache_write" in by_token and "cache_write_1h" not in by_token,
         )
 
@@ -107,4 +108,7 @@ def _rate_above(rate: Decimal | TieredPrices, size: int) -> float:
     if not isinstance(rate, TieredPrices):
         return float(rate)
     reached = [step for step in rate.tiers if step.start <= size]
-    return float(max(reached, key=lambda step: step.start).price if reached else rate.base)
+    if not reached:
+        return float(rate.base)
+    highest = max(reached, key=lambda step: step.start)
+    return float(highest.price)

@@ -35,7 +35,12 @@ class Name(NamedTuple):
 
     def may_be(self, other: "Name") -> bool:
         """Whether they are one model, and differ in no part that both give."""
-        return self.model == other.model and all(a == b for a, b in zip(self, other, strict=True) if a and b)
+        if self.model != other.model:
+            return False
+        return all(mine == theirs for mine, theirs in zip(self, other, strict=True) if mine and theirs)
+
+    def equal_parts(self, other: "Name") -> int:
+        return sum(mine == theirs for mine, theirs in zip(self, other, strict=True))
 
 
 def plain_spelling(spelling: str) -> str:
@@ -49,7 +54,7 @@ def plain_spelling(spelling: str) -> str:
 @lru_cache(maxsize=1024)
 def parse_name(spelling: str) -> Name:
     parts = _PARTS.fullmatch(plain_spelling(spelling))
-    assert parts  # any text is a model's name
+    assert parts  # The pattern matches any text.
     path, bedrock, model, date = parts.groups("")
     model, date = model.replace(".", "-"), date.replace("-", "")
     if bedrock:

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from operator import eq
 from typing import NamedTuple
 
 from .._values.records import RequestGroup
@@ -39,7 +38,7 @@ class Tariff(NamedTuple):
     steps: Sequence[int] = ()  # A request whose input is above a step has the next rates.
     knows_tier: bool = True
     web_search: float | None = None  # USD for one
-    is_known: bool = True  # It is the model's own at its seller, and has no fee that cannot be applied.
+    is_known: bool = True  # The tariff is the model's own at its seller, and has no fee that cannot be applied.
     lacks_hour_rate: bool = False
 
     def possible_prices(self, group: RequestGroup) -> list[float]:
@@ -48,11 +47,14 @@ class Tariff(NamedTuple):
         reached = self.by_size[min(first, last) : last + 1]
         # Writes of unreported duration were all for 5 minutes, or all for an hour, or something between.
         cache = group.tokens.cache or NO_CACHE
-        hour_writes = {cache.write_ephemeral_1h or 0, cache.write - (cache.write_ephemeral_5m or 0)}
+        fewest_for_an_hour = cache.write_ephemeral_1h or 0
+        most_for_an_hour = cache.write - (cache.write_ephemeral_5m or 0)
+        hour_writes = {fewest_for_an_hour, most_for_an_hour}
         return [rates.price(group.tokens, written) for rates in reached for written in hour_writes]
 
     def is_whole_price_of(self, tokens: TokenUsage) -> bool:
-        if self.lacks_hour_rate and tokens.cache and tokens.cache.write_ephemeral_1h:
+        cache = tokens.cache or NO_CACHE
+        if self.lacks_hour_rate and cache.write_ephemeral_1h:
             return False
         return self.is_known
 
@@ -81,7 +83,8 @@ class OwnRates:
         spellings = [own for own in self._tariffs if name.may_be(parse_name(own))]
         if not spellings:
             return None
-        return self._tariffs[max(spellings, key=lambda own: sum(map(eq, name, parse_name(own))))]
+        closest = max(spellings, key=lambda own: name.equal_parts(parse_name(own)))
+        return self._tariffs[closest]
 
 
 def _checked(model: str, given: object) -> Rates:

@@ -32,6 +32,8 @@ _EDITION = re.compile(
     re.VERBOSE,
 )
 
+_WRONG_LETTER = "~"  # No model has this in its name, so an entry that still matches does not look at that place.
+
 _LookUp = Callable[[str], Listing | None]
 _remembered: tuple[DataSnapshot, _LookUp] | None = None
 
@@ -41,7 +43,8 @@ def look_up(model: str) -> Listing | None:
     global _remembered
     table, remembered = get_snapshot(), _remembered
     if remembered is None or remembered[0] is not table:
-        remembered = _remembered = table, lru_cache(maxsize=1024)(partial(_look_up, table))
+        remembered = table, lru_cache(maxsize=1024)(partial(_look_up, table))
+        _remembered = remembered
     return remembered[1](model)
 
 
@@ -66,11 +69,12 @@ def _look_up(table: DataSnapshot, model: str) -> Listing | None:
     prefix, slash, rest = name.partition("/")
     if not slash:
         return _by_name_alone(table, name, is_its_seller=True)
-    return (
-        _at(table, _seller_named(table, prefix), rest.removeprefix("models/"))
-        or _at(table, _maker_of(table, name), name)  # as with `accounts/fireworks/...`
-        or _by_name_alone(table, name.rpartition("/")[2], is_its_seller=False)
-    )
+    if listing := _at(table, _seller_named(table, prefix), rest.removeprefix("models/")):
+        return listing
+    if listing := _at(table, _maker_of(table, name), name):  # Some ids are paths, such as `accounts/fireworks/...`.
+        return listing
+    last_part = name.rpartition("/")[2]
+    return _by_name_alone(table, last_part, is_its_seller=False)
 
 
 def _by_name_alone(table: DataSnapshot, name: str, *, is_its_seller: bool) -> Listing | None:
@@ -85,7 +89,7 @@ def _by_name_alone(table: DataSnapshot, name: str, *, is_its_seller: bool) -> Li
         return listing
     if listing := _at(table, _maker_of(table, name), name, is_its_seller=is_its_seller and "@" not in name):
         return listing
-    if vendor:  # Bedrock's part of the table lacks it.
+    if vendor:  # Bedrock's part of the table lacks the model.
         plain = name[vendor.end() :]
         return _at(table, _maker_of(table, plain), plain, is_its_seller=False)
     return None
@@ -143,9 +147,9 @@ def _is_the_entry_of(name: str, entry: ModelInfo) -> bool:
 def _is_a_namesakes(entry: ModelInfo, name: str) -> bool:
     """Many entries match any name that starts with theirs, and so an unlisted sibling or successor too."""
     stem = _EDITION.sub("", name)
-    return entry.is_match(stem[:-1] + "~")
+    return entry.is_match(stem[:-1] + _WRONG_LETTER)
 
 
 def _ignores_the_path(entry: ModelInfo, name: str) -> bool:
     """Some entries match anywhere in a name, and so also after a gateway or a region, which may change the price."""
-    return "/" in name and entry.is_match("~" + name[1:])
+    return "/" in name and entry.is_match(_WRONG_LETTER + name[1:])

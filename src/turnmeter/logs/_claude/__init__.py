@@ -32,10 +32,12 @@ def _expiry() -> Expiry:
 
 
 def _owns(line: Fields) -> bool:
-    if "sessionId" in line and "parentUuid" in line:
-        return "isSidechain" in line or "userType" in line  # Qwen Code's lines have the first two as well
-    is_journal = line.get("type") in ("started", "result") and "agentId" in line  # of a workflow
-    return line.get("type") in _TYPES or "leafUuid" in line or is_journal
+    is_a_message = "sessionId" in line and "parentUuid" in line
+    if is_a_message:  # Qwen Code's messages have those two fields as well.
+        return "isSidechain" in line or "userType" in line
+    if line.get("type") in ("started", "result") and "agentId" in line:  # A workflow's journal has these.
+        return True
+    return line.get("type") in _TYPES or "leafUuid" in line
 
 
 def _sessions(found: list[ClaudeLog], roots: Sequence[str]) -> list[list[ClaudeLog]]:

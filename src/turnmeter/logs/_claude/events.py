@@ -13,11 +13,16 @@ class Event:
 
 
 @dataclass(slots=True)
+class FileStart(Event):
+    """A subagent's file begins. This is no spend, and only holds the file's place in the order of time."""
+
+
+@dataclass(slots=True)
 class PromptStart(Event):
     session_id: str | None
     cwd: str | None
     is_unprompted: bool
-    task: str | None  # a task's notice starts a turn that belongs to the invocation that launched it
+    task: str | None  # A task's notice starts a turn that belongs to the invocation that launched the task.
 
 
 @dataclass(slots=True)
@@ -42,19 +47,22 @@ class Response(Event):
     model: str | None = None
     tokens: TokenUsage | None = None
     usage: Fields = field(default_factory=dict)
-    stop_reason: str | None = None  # without one, its output is a placeholder
+    stop_reason: str | None = None  # Without a stop reason, the output count is a placeholder.
     last_time: str = ""
     tools: list[tuple[str, str | None]] = field(default_factory=list)  # the name and id of each call
     is_sidechain: bool = False
     is_compaction: bool = False
-    is_too_old: bool = False  # to be read exactly
+    is_too_old: bool = False  # Its version does not log every request.
 
     @property
     def identity(self) -> tuple[object, ...]:
-        """What its copies share. A gateway may give every response the same id, so its input is part of that."""
-        if self.message_id and self.tokens and self.tokens.total_input:
-            return self.message_id, four_counts(self.tokens)[:3]
-        return self.uuid, self.time
+        """What a response's copies share. A gateway may give every response the same id, so the input counts too."""
+        if not self.message_id or self.tokens is None:
+            return self.uuid, self.time
+        if not self.tokens.total_input:
+            return self.uuid, self.time
+        input, cache_read, cache_write, _ = four_counts(self.tokens)
+        return self.message_id, (input, cache_read, cache_write)
 
     @property
     def launching_calls(self) -> list[str | None]:
@@ -68,13 +76,13 @@ class Launch(Event):
 
     names: list[str]
     is_background: bool
-    transcript: str | None  # the subagent or the workflow that must have one
+    transcript: str | None  # the subagent or the workflow whose file must be among the logs
     last_request: TokenUsage | None  # of a subagent that has finished
 
 
 @dataclass(slots=True)
 class Compaction(Event):
-    """Its boundary. Only a `Response` in the file of model calls has its usage."""
+    """A `compact_boundary` line. Only a `Response` in the file of model calls has the compaction's usage."""
 
 
 @dataclass(slots=True)
@@ -85,7 +93,7 @@ class Hook(Event):
 @dataclass(slots=True)
 class Ending(Event):
     outcome: Outcome
-    is_printed: bool = False  # as an `assistant` line, which the stream has too
+    is_printed: bool = False  # The ending is an `assistant` line, which the stream has too.
 
 
 @dataclass(slots=True)
@@ -100,7 +108,7 @@ class MarkedCopy(Event):
     """History from another session."""
 
     inherits_totals: bool
-    response: Response | None  # if it is one, with its own time
+    response: Response | None  # This is set if the copied line is a response, and has that line's own time.
 
 
 @dataclass(slots=True)

@@ -16,11 +16,12 @@ from ..._values.money import add_costs
 from ..._values.sums import sum_by_model
 from .._files import lines, without_copies
 from .files import ClaudeLog
-from .invocation import Invocation, Request
+from .invocation import Cost, Invocation, Request
 
 V = TypeVar("V")
 
-_MOST_KEPT = 4096  # requests, so that a process that never exits takes no more memory
+_MOST_KEPT = 4096  # More requests are summed up, so that a process that never exits takes no more memory.
+_MOST_INVOCATIONS = 1024
 
 
 @dataclass(slots=True)
@@ -37,24 +38,67 @@ class Stretch:
     _summed: dict[str, TokenUsage] = field(default_factory=dict)
 
     def add(self, invocation: Invocation, request: Request) -> None:
-        if invocation not in self.spenders[-1:] and invocation not in self.spenders:
-            self.spenders = [*self.spenders[-1023:], invocation]
+        if invocation not in reversed(self.spenders):  # It is nearly always the last.
+            self.spenders.append(invocation)
+            del self.spenders[:-_MOST_INVOCATIONS]
             invocation.stretches += 1
         self.has_cut_response |= not request.is_whole
         self._requests.append(request)
         if len(self._requests) > _MOST_KEPT:
             self._logged()
 
+    def note_hook(self, invocation: Invocation) -> None:
+        self.with_hooks.append(invocation)
+        del self.with_hooks[:-_MOST_INVOCATIONS]
+
     def unlogged(self, before: Baseline | None, after: Baseline) -> dict[str, TokenUsage] | None:
-        """By model, what the totals rose by beyond the lines. `None` if they did not even cover them."""
-        steps = token_steps(before.tokens, after.tokens) if before and after.tokens is not None else None
+        """By model, what the totals rose by beyond the lines. It is `None` if they did not even cover the lines."""
+        if before is None or after.tokens is None:
+            return None
+        steps = token_steps(before.tokens, after.tokens)
         if steps is None:
             return None
         rest = token_steps(self._logged(), self.as_the_lines_name(steps, sum_tokens))
-        return None if rest is None else {model: tokens for model, tokens in rest.items() if tokens.total}
+        if rest is None:
+            return None
+        return {model: tokens for model, tokens in rest.items() if tokens.total}
 
-    def with_the_lines_names(self, totals: Baseline) -> Baseline:
-        costs = totals.cost_by_model and self.as_the_lines_name(totals.cost_by_model, add_costs)
+    def credit_searches(self, searches: dict[str, int], unlogged: dict[str, TokenUsage]) -> int:
+        """A web search's request is only in the totals. Move it out of `unlogged` if one invocation searched.
+
+        `searches` are the counts at the stretch's end. Return how many of the new ones no invocation was given.
+        """
+        risen = {model: count - self.searches.get(model, 0) for model, count in searches.items()}
+        searched = {model: count for model, count in self.as_the_lines_name(risen, sum).items() if count > 0}
+        models = [model for model in searched if model in unlogged]
+        searcher = self._only_searcher()
+        if searcher is None or not models:
+            return sum(searched.values())
+        searcher.has_unlogged_search = False
+        searcher.web_searches += sum(searched.values())
+        for model in models:
+            tokens = unlogged.pop(model)
+            if model in searcher.unlogged:
+                tokens = searcher.unlogged[model] + tokens
+            searcher.unlogged[model] = tokens
+        return 0
+
+    def _only_searcher(self) -> Invocation | None:
+        if self.has_cut_response:  # The totals also hold an estimate of that response.
+            return None
+        searchers = [invocation for invocation in self.spenders if invocation.has_unlogged_search]
+        if len(searchers) == 1 and searchers[0].is_open:
+            return searchers[0]
+        return None
+
+    def cost(self, before: Baseline, after: Baseline, *, has_unknown_model: bool) -> Cost:
+        is_guessed = has_unknown_model or self.has_cut_response
+        return Cost(self._with_the_lines_names(before), self._with_the_lines_names(after), is_guessed, (before, after))
+
+    def _with_the_lines_names(self, totals: Baseline) -> Baseline:
+        if not totals.cost_by_model:
+            return totals
+        costs = self.as_the_lines_name(totals.cost_by_model, add_costs)
         return totals.model_copy(update={"cost_by_model": costs})
 
     def as_the_lines_name(self, rows: Mapping[str, V], add_up: Callable[[Collection[V]], V]) -> dict[str, V]:
@@ -65,7 +109,8 @@ class Stretch:
         plain, answered = asked.removesuffix("[1m]"), self._logged()
         if plain in answered:
             return plain
-        return max((model for model in answered if model and is_same_model(model, asked)), key=len, default=plain)
+        alike = [model for model in answered if model and is_same_model(model, asked)]
+        return max(alike, key=len, default=plain)
 
     def _logged(self) -> dict[str, TokenUsage]:
         if self._requests:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from datetime import datetime
 
 from turnmeter import Caveat, Outcome
 from turnmeter.adapters.claude.usage import api_tokens
@@ -27,7 +28,7 @@ from .files import ClaudeLog
 
 _OLDEST_EXACT = (2, 1)  # earlier versions make requests that they do not log
 _QUICKEST_AGENT_HOOK = 100  # milliseconds
-_THE_END = "~"  # which sorts after every time
+_END_OF_TIME = datetime.max.isoformat()
 
 _TASK_ID = re.compile("<task-id>(.*?)</task-id>")
 _OUTPUT = ("<local-command-", "<bash-stdout>", "<bash-stderr>")
@@ -52,11 +53,12 @@ class Transcript:
         self._events: list[Event] = []
         self._time = log.began
         self._has_had_a_time = False
-        self._forked_at = ""  # in a headless fork, lines that are older are copies
-        self._response: Response | None = None  # each block repeats it, and only the last has the final usage
+        self._forked_at = ""  # In a headless fork, the lines that are older than this are copies.
+        # Each block repeats its response, and only the last has the final usage.
+        self._response: Response | None = None
         self._tools: dict[bytes, str] = {}  # the name of each call that awaits its result
         self._attempts: list[str] = []
-        self._manual_compaction: Compaction | None = None  # the line of `/compact` follows its boundary
+        self._manual_compaction: Compaction | None = None  # The line of `/compact` comes after its boundary.
 
     def __iter__(self) -> Iterator[Event]:
         for line in lines(self._log.path, self._is_noise):
@@ -64,17 +66,20 @@ class Transcript:
                 self._add(Loss(self._time, None, line))
             else:
                 self._read(line)
-            is_whole = self._events and self._response is None and type(self._events[-1]) is not Totals
-            if is_whole:
+            if self._events and self._are_events_final():
                 yield from self._events
                 self._events.clear()
         self._end_response()
         yield from self._events
 
+    def _are_events_final(self) -> bool:
+        """A response may still get blocks, and `Totals` wait for the time of the event after them."""
+        return self._response is None and type(self._events[-1]) is not Totals
+
     def _is_noise(self, line: bytes) -> bool:
         if _is_never_read(line):
             return True
-        if line.startswith(b'{"type":"queue-operation"'):  # it matters only as a file's first line
+        if line.startswith(b'{"type":"queue-operation"'):  # This line matters only as a file's first.
             return self._has_had_a_time
         if result := _result_id(line, 0, 400):
             tool = self._tools.pop(result[1], None)
@@ -94,19 +99,34 @@ class Transcript:
         kind, time = line.get("type"), text(line.get("timestamp"))
         if time and not self._has_had_a_time:
             self._has_had_a_time = True
-            self._forked_at = time if kind == "queue-operation" else ""
-        is_anothers = line.get("requestSessionId") not in (None, line.get("sessionId"))
-        if "forkedFrom" in line or is_anothers or (time and time < self._forked_at):
-            response = _copied_response(line, time or self._time) if kind == "assistant" else None
-            self._add(MarkedCopy(self._time, None, "forkedFrom" not in line, response))
+            if kind == "queue-operation":
+                self._forked_at = time
+        is_a_copy = self._is_a_copy(line, time)
+        time = time or self._time
+        if is_a_copy:
+            self._on_copy(line, time)
         elif kind == "assistant":
-            self._time = time or self._time
+            self._time = time
             self._on_assistant(line)
         elif kind in ("user", "system", "api-request", "cost-state"):
-            if "toolUseResult" not in line:  # a tool may run between the blocks of a response
+            if "toolUseResult" not in line:  # A tool may run between the blocks of a response.
                 self._end_response()
-            self._time = time or self._time
+            self._time = time
             self._on_other(kind, line)
+
+    def _is_a_copy(self, line: Fields, time: str | None) -> bool:
+        """A line from another session is marked, names that session, or is older than the fork."""
+        if "forkedFrom" in line:
+            return True
+        if line.get("requestSessionId") not in (None, line.get("sessionId")):
+            return True
+        if not time:
+            return False
+        return time < self._forked_at
+
+    def _on_copy(self, line: Fields, time: str) -> None:
+        response = _copied_response(line, time) if line.get("type") == "assistant" else None
+        self._add(MarkedCopy(self._time, None, inherits_totals="forkedFrom" not in line, response=response))
 
     def _on_other(self, kind: object, line: Fields) -> None:
         uuid = text(line.get("uuid"))
@@ -115,7 +135,7 @@ class Transcript:
         elif kind == "system":
             self._on_system(line, uuid)
         elif kind == "cost-state":
-            self._events.append(Totals(_THE_END, None, line, after=self._time))
+            self._events.append(Totals(_END_OF_TIME, None, line, after=self._time))
         elif attempt := text(line.get("id")):
             self._attempts.append(attempt)
             self._add(Attempt(self._time, attempt))
@@ -124,7 +144,7 @@ class Transcript:
         match line.get("subtype"):
             case "api_error" if dig(line, "error").get("status"):
                 self._refuse(uuid)
-            case "api_error":  # the connection dropped
+            case "api_error":  # The connection has dropped.
                 self._add(Loss(self._time, uuid))
             case "compact_boundary" if dig(line, "compactMetadata").get("trigger") == "manual":
                 self._manual_compaction = Compaction(self._time, uuid)
@@ -134,7 +154,7 @@ class Transcript:
                 self._on_hooks([*map(fields, items(line.get("hookInfos")))], uuid)
 
     def _on_hooks(self, hooks: list[Fields], uuid: str | None) -> None:
-        """No hook's request has a line. A prompt hook or a `/goal` has `promptText`, and an agent hook no sign."""
+        """No hook's request has a line. A prompt hook or a `/goal` has `promptText`, and an agent hook is only slow."""
         durations = [hook.get("durationMs") for hook in hooks]
         if any("promptText" in hook for hook in hooks):
             self._add(Loss(self._time, uuid))
@@ -153,8 +173,13 @@ class Transcript:
                 self._add(Loss(self._time, uuid))
         elif words.startswith(_FROM_A_TEAMMATE) and "origin" not in line:
             self._add(TeamMessage(self._time, uuid))
-        elif not (self._log.agent or any(map(line.get, _NO_PROMPT))):
+        elif self._is_a_prompt(line):
             self._on_prompt(line, words, uuid)
+
+    def _is_a_prompt(self, line: Fields) -> bool:
+        if self._log.agent:  # A subagent's task is part of its parent's prompt.
+            return False
+        return not any(line.get(flag) for flag in _NO_PROMPT)
 
     def _on_tool_result(self, result: Fields, uuid: str | None) -> None:
         names = [name for field in _TASK_NAMES if (name := text(result.get(field)))]
@@ -168,10 +193,12 @@ class Transcript:
     def _on_prompt(self, line: Fields, words: str, uuid: str | None) -> None:
         self._attempts.clear()
         is_notice = words.startswith("<task-notification>")
-        task = _TASK_ID.search(words) if is_notice else None
+        task = None
+        if is_notice and (named := _TASK_ID.search(words)):
+            task = named[1]
         is_unprompted = is_notice or dig(line, "origin").get("kind") not in (None, "human")
         session_id, cwd = text(line.get("sessionId")), text(line.get("cwd"))
-        self._add(PromptStart(self._time, uuid, session_id, cwd, is_unprompted, task[1] if task else None))
+        self._add(PromptStart(self._time, uuid, session_id, cwd, is_unprompted, task))
         if self._manual_compaction:
             self._add(Compaction(self._time, self._manual_compaction.uuid))
             self._add(Ending(self._time, uuid, Outcome.COMPLETED))
@@ -234,9 +261,11 @@ def _goes_on(response: Response, message: Fields) -> bool:
     """Whether a line is another block of the response. A gateway may give every response the same id."""
     if message.get("id") != response.message_id:
         return False
+    if not response.stop_reason:
+        return True
     usage = fields(message.get("usage"))
     inputs = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-    return not response.stop_reason or all(usage.get(name) == response.usage.get(name) for name in inputs)
+    return all(usage.get(name) == response.usage.get(name) for name in inputs)
 
 
 def _first_words(content: object) -> str | None:
@@ -257,7 +286,8 @@ def model_calls(log: ClaudeLog) -> Iterator[tuple[str | None, Event]]:
         if isinstance(line, Caveat):
             yield None, Loss(time, None, line)
             continue
-        call, uuid, time = fields(line.get("attachment")), text(line.get("uuid")), text(line.get("timestamp")) or time
+        call, uuid = fields(line.get("attachment")), text(line.get("uuid"))
+        time = text(line.get("timestamp")) or time
         if sent := fields(call.get("sent")):
             first_run = fields(next(iter(items(dig(sent, "from").get("runs"))), None))
             agent = text(first_run.get("agentId"))
@@ -267,7 +297,8 @@ def model_calls(log: ClaudeLog) -> Iterator[tuple[str | None, Event]]:
             attempt, model, agent = waiting.pop() if waiting else (None, None, None)
             response = Response(time, uuid, uuid, attempt, model, api_tokens(came.get("usage")), last_time=time)
             response.usage = fields(came.get("usage"))
-            response.stop_reason = None if came.get("isAborted") else text(came.get("stop_reason"))
+            if not came.get("isAborted"):
+                response.stop_reason = text(came.get("stop_reason"))
             response.is_sidechain = True
             response.is_compaction = call.get("source") == "compact"
             yield agent, response

@@ -24,7 +24,8 @@ def _owns(line: Fields) -> bool:
 
 def _sessions(found: list[CodexLog], roots: Sequence[str]) -> list[list[CodexLog]]:
     places = places_beside(found, roots)
-    return by_session(found, [*logs_beside(places, FORMAT, may_go_with(found))] if places else [])
+    beside = logs_beside(places, FORMAT, may_go_with(found))
+    return by_session(found, [*beside])
 
 
 def _baseline(named: list[CodexLog], thread_id: str) -> Baseline | None:

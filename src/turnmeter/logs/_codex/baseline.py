@@ -12,10 +12,11 @@ from .rollout import is_noise
 
 
 def last_total(own: list[CodexLog], find: Callable[[str], list[CodexLog]]) -> Baseline:
-    """The total at the end of a thread's latest file. One with none starts from where its `history_base` points."""
+    """The total at the end of a thread's latest file. If that has none, its `history_base` points to the total."""
     files = without_copies(own)
     path, end = files[-1].path, None
-    is_proven = len(files) < 2 or files[-2].began != files[-1].began  # or else copies of it went on apart
+    copies_went_on_apart = len(files) > 1 and files[-2].began == files[-1].began
+    is_proven = not copies_went_on_apart
     visited = {path}
     while True:
         total, base, is_whole = _scan(path, end)
@@ -28,10 +29,16 @@ def last_total(own: list[CodexLog], find: Callable[[str], list[CodexLog]]) -> Ba
             return Baseline()
         path, end = sources[0], base.get("end_ordinal_exclusive")
         visited.add(path)
-    tokens = readable(normalize, total)
-    if tokens is None and total is not None:
-        return Baseline()
-    totals = {"": tokens} if tokens else {}
+    return _as_a_baseline(total, is_proven=is_proven)
+
+
+def _as_a_baseline(total: object, *, is_proven: bool) -> Baseline:
+    totals = {}
+    if total is not None:
+        tokens = readable(normalize, total)
+        if tokens is None:
+            return Baseline()
+        totals[""] = tokens
     if not is_proven:
         return Baseline(tokens=totals, behind=("tokens",), doubted=("tokens",))
     return Baseline(tokens=totals, proven=True)
@@ -47,9 +54,15 @@ def _scan(path: str, end: object) -> tuple[object, Fields, bool]:
             is_whole = False
             continue
         ordinal, payload = line.get("ordinal"), fields(line.get("payload"))
-        if isinstance(end, int) and isinstance(ordinal, int) and ordinal >= end:
+        if _has_reached(ordinal, end):
             break
         base = base or fields(payload.get("history_base"))
         if payload.get("type") == "token_count" and payload.get("info"):
             total, is_whole = fields(payload["info"]).get("total_token_usage"), True
     return total, base, is_whole
+
+
+def _has_reached(ordinal: object, end: object) -> bool:
+    if not isinstance(ordinal, int) or not isinstance(end, int):
+        return False
+    return ordinal >= end

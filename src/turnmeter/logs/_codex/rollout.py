@@ -8,7 +8,8 @@ is new to the thread, and the step in that total is its witness.
 import re
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, partial
+from typing import TypeGuard
 
 from turnmeter import Caveat, Outcome, TokenUsage
 from turnmeter.adapters.codex.usage import normalize
@@ -20,22 +21,23 @@ from turnmeter.kit import (
     dig,
     fields,
     four_counts,
+    has_tokens,
     has_unknown_count,
     is_older,
     items,
     readable,
     text,
-    token_steps,
 )
 
 from .._files import lines
+from .._prompts import step_between
 from .files import CodexLog, kind_of
 from .turn import RolloutTurn
 
 _FIRST_WITHOUT_OPENING_BLANKS = (0, 133)
 _COPYING_TAKES = timedelta(seconds=1)
 
-_ABORTED_TOOL = "aborted by user"  # in its output
+ABORTED_TOOL = "aborted by user"  # An aborted tool has these words in its output.
 _LONGEST_ABORT = 1000  # bytes of that line
 
 # Since 0.177.4 an item has its place in the history, and the place up to which the latest request was sent.
@@ -56,21 +58,30 @@ _is_never_read = re.compile(
 
 
 def is_noise(line: bytes) -> bool:
-    may_be_an_abort = len(line) < _LONGEST_ABORT and _ABORTED_TOOL.encode() in line
-    if may_be_an_abort or not _is_never_read(line):
+    """Whether a line need not be parsed. An item matters only if it tells of an abort, or may open a response."""
+    if len(line) < _LONGEST_ABORT and ABORTED_TOOL.encode() in line:
+        return False
+    if not _is_never_read(line):
         return False
     places = _PLACES.search(line, len(line) - _LONGEST_METADATA)
-    return places is None or int(places[1]) != int(places[2]) + 1
+    if places is None:
+        return True
+    place, sent = map(int, places.groups())
+    return place != sent + 1
 
 
 def _opens_a_response(line: Fields) -> bool:
     """Whether a line is the model's output, and the first item after all that its request held."""
+    if "metadata" not in line:
+        return False
     sent = dig(line, "metadata").get("sampled_through_sequence")
     if not isinstance(sent, int) or dig(line, "metadata").get("history_sequence") != sent + 1:
         return False
     item = dig(line, "payload")
     kind = text(item.get("type")) or ""
-    return item.get("role") == "assistant" or kind == "reasoning" or kind.endswith("_call")
+    if item.get("role") == "assistant":
+        return True
+    return kind == "reasoning" or kind.endswith("_call")
 
 
 class Rollout:
@@ -86,8 +97,8 @@ class Rollout:
         self._is_reviewing = False
         self._total: TokenUsage | None = None  # as the last `token_count` had it
         self._seen_totals: set[tuple[int, ...]] = set()
-        self.last_copied_request: str | None = None  # its time, which is the fork's own
-        self._has_base = False  # it goes on from another file, as after a revert
+        self.last_copied_request: str | None = None  # This is a time. A copy has the time at which the fork was made.
+        self._has_base = False  # The rollout goes on from another file, as after a revert.
         self._has_copies = log.forked_from is not None
         self._record_explains_next_count = False
         self._compaction_explains_next_blank = False
@@ -98,18 +109,24 @@ class Rollout:
             if isinstance(line, Caveat):
                 self._on_damage(line)
             else:
-                self._read(kind_of(line), fields(line.get("payload")), text(line.get("timestamp")) or self.log.began)
-                if self._turn and "metadata" in line and _opens_a_response(line):
-                    self._turn.on_response()
+                self._read(line)
             if self._ready:
                 yield from self._ready
                 self._ready.clear()
-        yield from (turn for turn in (self._previous, self._turn) if turn and turn.is_invocation)
+        for turn in (self._previous, self._turn):
+            if turn and turn.is_invocation:
+                yield turn
 
-    def _read(self, kind: object, payload: Fields, time: str) -> None:
-        if self._turn and not self._turn.has_ended:
-            self._turn.last_time = time
-            self._turn.tier = self._tier
+    def _read(self, line: Fields) -> None:
+        time = text(line.get("timestamp")) or self.log.began
+        if turn := self._unended_turn():
+            turn.last_time = time
+            turn.tier = self._tier
+        self._on_payload(kind_of(line), fields(line.get("payload")), time)
+        if self._turn and _opens_a_response(line):
+            self._turn.on_response()
+
+    def _on_payload(self, kind: object, payload: Fields, time: str) -> None:
         match kind:
             case "token_count":
                 self._on_count(fields(payload.get("info")), time)
@@ -131,7 +148,7 @@ class Rollout:
                 self._running(time).on_search(payload)
             case "compacted":
                 self._on_compaction(self._running(time), payload)
-            case "response_item" if self._record_explains_next_count and _ABORTED_TOOL in str(payload.get("output")):
+            case "response_item" if self._record_explains_next_count and ABORTED_TOOL in str(payload.get("output")):
                 self._running(time).was_aborted_in_a_tool = True
             case "entered_review_mode" | "EnteredReviewMode":
                 self._is_reviewing = True
@@ -146,21 +163,30 @@ class Rollout:
 
     def _start(self, payload: Fields, time: str, *, is_marked: bool) -> None:
         if self._turn and self._turn.is_invocation:
-            if self._previous:  # it was held back, since the first step of the turn after it may add to it
+            if self._previous:  # That turn was held back, since the first step of the turn after it may add to it.
                 self._ready.append(self._previous)
             self._previous = self._turn
-        turn = self._turn = RolloutTurn(self.log, payload, time, is_marked=is_marked)
+        turn = RolloutTurn(self.log, payload, time, is_marked=is_marked)
         turn.is_review = self._is_reviewing and not self.log.is_subagent
-        # Ids sort by time, so a copied turn's is below that of the thread that it was copied to.
-        turn.is_copy = self._has_copies and _sorts_by_time(turn.id) and (turn.id or "") < self.log.session
+        if self._has_copies and _sorts_by_time(turn.id):
+            turn.is_copy = turn.id < self.log.session  # A copied turn is older than the thread that it was copied to.
+        self._turn = turn
+
+    def _unended_turn(self) -> RolloutTurn | None:
+        if self._turn is None or self._turn.has_ended:
+            return None
+        return self._turn
 
     def _is_in_a_turn(self) -> bool:
-        """If so, a `user_message` steers that turn, or is a review's own prompt."""
-        turn = self._turn
-        return turn is not None and not turn.has_ended and (turn.is_marked or (turn.is_review and self._is_reviewing))
+        """In a turn, a `user_message` starts no other: it steers the turn, or is a review's own prompt."""
+        turn = self._unended_turn()
+        if turn is None:
+            return False
+        is_a_running_review = turn.is_review and self._is_reviewing
+        return turn.is_marked or is_a_running_review
 
     def _running(self, time: str) -> RolloutTurn:
-        if self._turn is None:  # its start is not in the file
+        if self._turn is None:  # The turn's start is not in the file.
             self._turn = RolloutTurn(self.log, {}, time, is_marked=False)
         return self._turn
 
@@ -173,63 +199,81 @@ class Rollout:
     def _on_end(self, turn: RolloutTurn, payload: Fields, *, is_aborted: bool) -> None:
         if is_aborted:
             turn.outcome = Outcome.CANCELLED
+        elif payload.get("error"):
+            turn.outcome = Outcome.FAILED
         else:
-            turn.outcome = Outcome.FAILED if payload.get("error") else Outcome.COMPLETED
+            turn.outcome = Outcome.COMPLETED
         turn.describe(duration=as_seconds(payload.get("duration_ms")))
         end_id = text(payload.get("turn_id"))
-        if turn.id and end_id and end_id != turn.id and not self.log.is_subagent:
-            turn.end_id, turn.is_review = end_id, True
+        if turn.is_anothers_id(end_id) and not self.log.is_subagent:  # Only a review ends under another id.
+            turn.end_id = end_id
+            turn.is_review = True
         self._is_reviewing = False
 
     def _on_context(self, context: Fields) -> None:
         self._model = text(context.get("model"))
         self._tier = text(context.get("service_tier", self._tier))
-        if self._turn and not self._turn.has_ended:
-            self._turn.has_context = True
-            self._turn.root_id = self._turn.root_id or text(context.get("root_turn_id"))
+        if turn := self._unended_turn():
+            turn.has_context = True
+            turn.note_root(context)
 
     def _on_compaction(self, turn: RolloutTurn, compacted: Fields) -> None:
         self._compaction_explains_next_blank = True
         turn.on_compaction()
         is_server_side = not compacted.get("message")
-        if is_server_side and not turn.has_records:  # its request is in no `token_count`
+        if is_server_side and not turn.has_records:  # The compaction's request is in no `token_count`.
             turn.mark_uncounted_work()
 
     def _on_record(self, turn: RolloutTurn, record: Fields) -> None:
-        self._record_explains_next_count = turn.has_records = True
-        turn.root_id = turn.root_id or text(record.get("root_turn_id"))
+        self._record_explains_next_count = True
+        turn.has_records = True
+        turn.note_root(record)
         tokens = turn.read_tokens(normalize, record.get("usage"))
-        request_id = f"{record['response_id']} {tokens and tokens.total}" if record.get("response_id") else None
         model = text(record.get("model")) or self._model
-        turn.add(tokens, model=model, request_id=request_id, apart=True, service_tier=self._tier)
+        turn.add(tokens, model=model, request_id=_request_id(record, tokens), apart=True, service_tier=self._tier)
         turn.on_request(opens_with_a_blank=False)
 
     def _on_count(self, info: Fields, time: str) -> None:
-        has_record, self._record_explains_next_count = self._record_explains_next_count, False
-        follows_compaction, self._compaction_explains_next_blank = self._compaction_explains_next_blank, False
-        before, total = self._total, readable(normalize, info.get("total_token_usage")) if info else None
-        is_new = total is not None and four_counts(total) not in self._seen_totals
-        turn = self._turn
-        if total:
-            self._total = total
-            self._seen_totals.add(four_counts(total))
-            if turn:
-                turn.total_after = total
-        if is_new and turn and turn.is_copy:
-            self.last_copied_request = time
-        if has_record or (turn and turn.is_copy):
+        """A `token_count` repeats a record, or is a copy, an overflow, a request or a blank."""
+        has_record = self._record_explains_next_count
+        follows_compaction = self._compaction_explains_next_blank
+        self._record_explains_next_count = False
+        self._compaction_explains_next_blank = False
+        before = self._total
+        total = readable(normalize, info.get("total_token_usage")) if info else None
+        new_total = self._move_total_to(total)
+        if self._turn and self._turn.is_copy:
+            if new_total:
+                self.last_copied_request = time
+        elif has_record:
             return
-        is_running = turn is not None and not turn.has_ended
-        if total and not total.total:  # an overflow zeroes it, after a blank for the refused request
-            self._seen_totals.clear()
-            if turn and is_running:
-                turn.on_overflow()
-        elif total and is_new and not self._is_inherited(before):
-            self._on_new_total(before, total, readable(normalize, info.get("last_token_usage")), time)
+        elif total and not total.total:
+            self._on_overflow()
+        elif new_total and not self._is_inherited(before):
+            self._on_new_total(before, new_total, readable(normalize, info.get("last_token_usage")), time)
             if self._turn and has_unknown_count(normalize, info):
                 self._turn.note(Caveat.APPROXIMATE, "tokens")
-        elif turn and is_running and not follows_compaction:
+        elif not follows_compaction and (turn := self._unended_turn()):
             turn.on_blank(time)
+
+    def _move_total_to(self, total: TokenUsage | None) -> TokenUsage | None:
+        """Keep the thread's total, and return it if the thread has not had it before."""
+        if total is None:
+            return None
+        self._total = total
+        if self._turn:
+            self._turn.total_after = total
+        counts = four_counts(total)
+        if counts in self._seen_totals:
+            return None
+        self._seen_totals.add(counts)
+        return total
+
+    def _on_overflow(self) -> None:
+        """A request that overflows the context is refused. Codex writes a blank for it, and then zeroes the total."""
+        self._seen_totals.clear()
+        if turn := self._unended_turn():
+            turn.on_overflow()
 
     def _is_inherited(self, before: TokenUsage | None) -> bool:
         """A fork or a revert that has records repeats the total that it goes on from, if its first request fails."""
@@ -237,35 +281,54 @@ class Rollout:
 
     def _on_new_total(self, before: TokenUsage | None, total: TokenUsage, last: TokenUsage | None, time: str) -> None:
         if four_counts(total) in self._totals_of_source:
-            if self._turn and not (self._turn.counted_requests or _sorts_by_time(self._turn.id)):
-                self._turn.is_copy = True
+            self._on_total_of_source()
             return
-        if before is None and self._turn is None and last and not last.total:  # the total that it inherits
+        opens_the_file = before is None and self._turn is None
+        has_no_request = last is not None and not last.total
+        if opens_the_file and has_no_request:  # The thread has inherited this total.
             return
         turn = self._running(time)
         self._count_request(turn, before, total, last)
-        turn.first_total = turn.first_total or total.total
+        if not turn.first_total:
+            turn.first_total = total.total
         turn.on_request(opens_with_a_blank=self._requests_open_with_a_blank and not turn.has_records)
         if self._may_be_an_unmarked_copy(turn, time):
             turn.note(Caveat.APPROXIMATE, "tokens")
+
+    def _on_total_of_source(self) -> None:
+        """A turn whose id does not tell is a copy if its first total is one that the fork's source had."""
+        turn = self._turn
+        if turn is None or turn.counted_requests:
+            return
+        if not _sorts_by_time(turn.id):
+            turn.is_copy = True
 
     def _count_request(
         self, turn: RolloutTurn, before: TokenUsage | None, total: TokenUsage, last: TokenUsage | None
     ) -> None:
         """Count `last`, and hold the step in the total against it."""
-        model = None if turn.is_review else self._model  # a review may run on another, which only its own file names
-        step = _minus(total, before) if before else None
-        is_restart = last is not None and four_counts(last) == four_counts(total)  # up to 0.77.0, in each process
-        if is_restart or step is None:
-            turn.add(last, model=model, apart=True, service_tier=self._tier)
-            if not (is_restart or before or self._has_copies or self.log.is_subagent):
-                turn.note(Caveat.APPROXIMATE, "tokens")  # earlier requests are not in this file
-        elif last and last.total and covers(step, last):
-            turn.add(last, model=model, apart=True, service_tier=self._tier)
-            if (excess := _minus(step, last)) and excess.total:
+        # A review may run on another model, which only the reviewer's own file names.
+        model = None if turn.is_review else self._model
+        add = partial(turn.add, model=model, apart=True, service_tier=self._tier)
+        if last and four_counts(last) == four_counts(total):  # Up to 0.77.0, the total restarts in each process.
+            add(last)
+            return
+        if before is None:
+            add(last)
+            may_inherit_a_total = self._has_copies or self.log.is_subagent
+            if not may_inherit_a_total:  # The thread's earlier requests are not in this file.
+                turn.note(Caveat.APPROXIMATE, "tokens")
+            return
+        step = step_between(before, total)
+        if step is None:  # The total has fallen, so it is no witness.
+            add(last)
+        elif has_tokens(last) and covers(step, last):
+            add(last)
+            excess = step_between(last, step)
+            if has_tokens(excess):
                 self._count_excess(turn, excess, model)
-        else:  # an incomplete response moves the total, and leaves `last` stale or zero
-            turn.add(step, model=model, apart=True, service_tier=self._tier)
+        else:  # An incomplete response moves the total, and leaves `last` stale or zero.
+            add(step)
 
     def _count_excess(self, turn: RolloutTurn, excess: TokenUsage, model: str | None) -> None:
         """A step above `last` holds a request that had no `token_count`, as does the last one of an aborted turn."""
@@ -273,7 +336,8 @@ class Rollout:
         if turn.counted_requests:
             turn.add_sum(excess, model=model)
         elif previous and previous.outcome is not Outcome.COMPLETED:
-            previous.add_sum(excess, model=next(reversed([*previous.counted_by_model]), model))
+            models = [*previous.counted_by_model]
+            previous.add_sum(excess, model=models[-1] if models else model)
             previous.is_accounted_for = True
         else:
             turn.add_sum(excess, model=model)
@@ -281,26 +345,40 @@ class Rollout:
 
     @cached_property
     def _totals_of_source(self) -> set[tuple[int, ...]]:
-        """Where turns have no ids, only these tell a fork's copies, which get new timestamps."""
-        counts = (line for path in self.log.sources for line in lines(path, is_noise, quietly=True))
-        totals = (dig(line, "payload", "info").get("total_token_usage") for line in counts)
-        return {four_counts(tokens) for total in totals if total and (tokens := readable(normalize, total))}
+        """Where turns have no ids, only these totals tell a fork's copies, which get new timestamps."""
+        totals: set[tuple[int, ...]] = set()
+        for path in self.log.sources:
+            for line in lines(path, is_noise, quietly=True):
+                total = dig(line, "payload", "info").get("total_token_usage")
+                if total and (tokens := readable(normalize, total)):
+                    totals.add(four_counts(tokens))
+        return totals
 
     def _may_be_an_unmarked_copy(self, turn: RolloutTurn, time: str) -> bool:
-        if not self._has_copies or self.log.sources or self.log.is_subagent or _sorts_by_time(turn.id):
+        """If neither the source nor the turn's id tells, a request that is written as the fork begins may be a copy."""
+        if not self._has_copies or self.log.is_subagent:
+            return False
+        if self.log.sources or _sorts_by_time(turn.id):
             return False
         at, began = as_time(time), as_time(self.log.began)
-        return at is None or began is None or at - began < _COPYING_TAKES
+        if at is None or began is None:
+            return True
+        return at - began < _COPYING_TAKES
 
 
-def _sorts_by_time(turn_id: str | None) -> bool:
-    """Whether it is a UUID of version 7."""
-    return turn_id is not None and len(turn_id) == 36 and turn_id[14] == "7"
+def _sorts_by_time(turn_id: str | None) -> TypeGuard[str]:
+    """Whether an id is a UUID of version 7."""
+    if turn_id is None or len(turn_id) != 36:
+        return False
+    return turn_id[14] == "7"
 
 
-def _minus(tokens: TokenUsage, other: TokenUsage) -> TokenUsage | None:
-    steps = token_steps({"": other}, {"": tokens})
-    return steps[""] if steps else None
+def _request_id(record: Fields, tokens: TokenUsage | None) -> str | None:
+    """Two responses may be given one id, so the size of the request is part of this."""
+    if not record.get("response_id"):
+        return None
+    size = tokens.total if tokens else None
+    return f"{record['response_id']} {size}"
 
 
 def _spawned(payload: Fields) -> Iterable[str]:

@@ -22,12 +22,12 @@ class RolloutTurn(SessionAccount):
         super().__init__("codex", session_id=log.session)
         self.log = log
         self.began = self.last_time = time
-        self.is_marked = is_marked  # by `task_started`, which rollouts have since 0.104.0
+        self.is_marked = is_marked  # The turn began with `task_started`, which rollouts have since 0.104.0.
         self.id = text(start.get("turn_id"))
-        if self.id and self.id.startswith("rollout-"):  # a migration made it up
+        if self.id and self.id.startswith("rollout-"):  # A migration has made this id up.
             self.id = None
         self.root_id = text(start.get("root_turn_id"))
-        self.end_id: str | None = None  # a review ends under its root's id
+        self.end_id: str | None = None  # A review ends under its root's id.
         self.outcome = Outcome.UNFINISHED
         self.tier: str | None = None
         self.is_copy = False
@@ -36,15 +36,15 @@ class RolloutTurn(SessionAccount):
         self.is_review = False
         self.counted_requests = 0
         self.first_total: int | None = None
-        self.total_after: TokenUsage | None = None  # the thread's, as `exec` prints it
+        self.total_after: TokenUsage | None = None  # the thread's total, as `exec` prints it
         self.awaited_subagents: set[str] = set()
         self.has_subagent_work = False
-        self.was_aborted_in_a_tool = False  # after the last request that has a record
-        self.is_accounted_for = False  # the next turn's first step has shown what this one hid
+        self.was_aborted_in_a_tool = False  # A tool was aborted after the last request that has a record.
+        self.is_accounted_for = False  # The next turn's first step has shown what this one hid.
         self._blanks = 0  # since the last request
         self._last_blank: datetime | None = None
         self._lost_responses = 0
-        self._awaits_counts = False  # of a response that has finished an item
+        self._awaits_counts = False  # A response has finished an item, and its counts have not come.
         self._searches: set[object] = set()
         self._blanks_before_last_request = 0
         self.describe(started_at=as_time(time), project=log.cwd)
@@ -60,11 +60,24 @@ class RolloutTurn(SessionAccount):
 
     @property
     def is_invocation(self) -> bool:
-        """A shell command is a turn too, and so is what Codex imported from another agent."""
-        if self.is_copy or (self.id or "").startswith("external-import-"):
+        """A shell command is a turn too, and so is what Codex imported from another agent. Neither asks a model."""
+        is_imported = self.id is not None and self.id.startswith("external-import-")
+        if self.is_copy or is_imported:
             return False
-        has_a_sign = self.is_open or self._blanks > 0 or self.has_context or self.is_review
-        return has_a_sign or (self.is_marked and self.outcome is not Outcome.COMPLETED)
+        if self.is_open or self._blanks:  # A request was counted, or has left a sign.
+            return True
+        if self.has_context or self.is_review:
+            return True
+        return self.is_marked and self.outcome is not Outcome.COMPLETED
+
+    def is_anothers_id(self, turn_id: str | None) -> bool:
+        if not self.id or not turn_id:
+            return False
+        return turn_id != self.id
+
+    def note_root(self, payload: Fields) -> None:
+        if not self.root_id:
+            self.root_id = text(payload.get("root_turn_id"))
 
     def mark_uncounted_work(self) -> None:
         self.note_answer()
@@ -72,10 +85,16 @@ class RolloutTurn(SessionAccount):
 
     def on_blank(self, time: str) -> None:
         at = as_time(time)
-        is_twin = at and self._last_blank and self._blanks and at - self._last_blank < _ONE_MOMENT
-        if not is_twin or self.has_records:
+        if not self._repeats_the_last_blank(at):
             self._blanks += 1
         self._last_blank = at
+
+    def _repeats_the_last_blank(self, at: datetime | None) -> bool:
+        if self.has_records or not self._blanks:
+            return False
+        if at is None or self._last_blank is None:
+            return False
+        return at - self._last_blank < _ONE_MOMENT
 
     def on_response(self) -> None:
         if self._awaits_counts:
@@ -84,7 +103,9 @@ class RolloutTurn(SessionAccount):
 
     def on_request(self, *, opens_with_a_blank: bool) -> None:
         self._awaits_counts = False
-        self._blanks_before_last_request = max(self._blanks - opens_with_a_blank, 0)
+        if opens_with_a_blank and self._blanks:
+            self._blanks -= 1
+        self._blanks_before_last_request = self._blanks
         self._lost_responses += self._blanks_before_last_request
         self._blanks = 0
         self.counted_requests += 1
@@ -96,7 +117,7 @@ class RolloutTurn(SessionAccount):
             self.describe(web_searches=len(self._searches))
 
     def on_overflow(self) -> None:
-        """The request before it was refused."""
+        """The last blank was for a request that was refused, and so not billed."""
         self._blanks = max(self._blanks - 1, 0)
 
     def on_compaction(self) -> None:
@@ -106,8 +127,10 @@ class RolloutTurn(SessionAccount):
             self._blanks_before_last_request = 0
 
     def record(self) -> InvocationUsage:
-        if not (self.is_marked or self.has_ended) and self.counted_requests and not self._blanks:
-            self.outcome = Outcome.COMPLETED  # old turns have no end line
+        is_answered = self.counted_requests > 0 and not self._blanks
+        has_no_marks = not self.is_marked and not self.has_ended
+        if has_no_marks and is_answered:
+            self.outcome = Outcome.COMPLETED  # Old turns have no line for their end.
         if self._lacks_a_request():
             self.note(Caveat.PARTIAL, "tokens")
         if self.outcome is Outcome.FAILED:
@@ -122,9 +145,12 @@ class RolloutTurn(SessionAccount):
         return self.end(self.outcome)
 
     def _lacks_a_request(self) -> bool:
-        if self._lost_responses or self._blanks or self._awaits_counts or self.awaited_subagents:
+        if self._lost_responses or self._blanks:
             return True
-        if self.is_review and not (self.has_subagent_work or self.counted_requests):
+        if self._awaits_counts or self.awaited_subagents:
+            return True
+        shows_work = self.has_subagent_work or self.counted_requests > 0
+        if self.is_review and not shows_work:
             return True
         if self.outcome is not Outcome.CANCELLED:
             return False

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from turnmeter import InvocationUsage
-from turnmeter.kit import Fields, dig, text
+from turnmeter.kit import Fields, dig, fields, text
 
 from .._database import write_ahead_log
 from .._files import Unreadable, head
 from .._format import Log, LogFormat, folder_from
 from .._prompts import by_session, each_once
 from .._search import lost
-from .events import EventLog
+from .events import EventLog, is_a_copy
 from .store import count_rewound, is_rewound, stored_requests
 
 _FOLDER = "session-state"
@@ -42,19 +42,30 @@ def _is_only_in_a_stream(event: Fields) -> bool:
 def _identify(path: str) -> CopilotLog | None:
     """Other tools keep the file under other names, and a stream that was saved starts just as it does."""
     opening = [*head(path)]
-    events = [*filter(None, opening)]
-    folder = Path(path).absolute().parent.parent
-    store = str(folder.parent / "session-store.db") if folder.name == _FOLDER else None
-    if not (opening and opening[0] and _is_a_start(opening[0])) or any(map(_is_only_in_a_stream, events)):
-        if store and opening:
+    if not opening:
+        return None
+    store = _store_of(path)
+    events = [event for event in opening if event]
+    is_a_stream = any(_is_only_in_a_stream(event) for event in events)
+    if is_a_stream or not _is_a_start(fields(opening[0])):
+        if store:  # The file lies in Copilot's home, so it is a damaged log.
             raise Unreadable("its first line, which names the session, is missing")
         return None
     start = dig(events[0], "data")
-    session, began = text(start.get("sessionId")) or path, text(start.get("startTime")) or ""
+    session = text(start.get("sessionId")) or path
+    began = text(start.get("startTime")) or ""
+    # A fork does not name its source, but the two share the id of their first prompt.
     prompt = next((event for event in events if event.get("type") == "user.message"), {})
-    if (text(prompt.get("timestamp")) or began) < began:
+    if is_a_copy(prompt, began):
         return CopilotLog(path, session, began, store, source=text(prompt.get("id")))
     return CopilotLog(path, session, began, store, alias=text(prompt.get("id")))
+
+
+def _store_of(path: str) -> str | None:
+    folder = Path(path).absolute().parent.parent
+    if folder.name != _FOLDER:
+        return None
+    return str(folder.parent / "session-store.db")
 
 
 def _read_file(log: CopilotLog) -> Iterator[InvocationUsage]:

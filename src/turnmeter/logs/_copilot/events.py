@@ -23,8 +23,18 @@ _NOISE = re.compile(rb'\{"type": ?"(?:(?:tool|permission|system|hook)\.|model\.(
 
 
 def size_of(tokens: TokenUsage | None) -> tuple[int, int]:
-    """What tells one request from another, where no id is shared."""
-    return (tokens.total_input, tokens.output) if tokens else (0, 0)
+    """A request's input and output, by which it is known where no id is shared."""
+    if tokens is None:
+        return 0, 0
+    return tokens.total_input, tokens.output
+
+
+def is_a_copy(event: Fields, session_began: str) -> bool:
+    """The events that a fork has copied keep their times, which are before its `startTime`."""
+    written = text(event.get("timestamp"))
+    if not written:
+        return False
+    return written < session_began
 
 
 @dataclass(slots=True)
@@ -32,10 +42,12 @@ class _Process:
     """What the events have shown since the last resume, to hold against a shutdown's totals."""
 
     output: int = 0
-    requests: dict[LoggedPrompt, list[str]] = field(default_factory=dict)  # that began in each prompt
+    requests: dict[LoggedPrompt, list[str]] = field(default_factory=dict)  # the ids of those that began in each prompt
 
 
 class EventLog:
+    """The prompts in one file, and which requests they account for."""
+
     def __init__(self, log: Log) -> None:
         self.prompts = LoggedPrompts("copilot", log.session)
         self.id = log.session
@@ -48,7 +60,7 @@ class EventLog:
         self._launchers: dict[str, LoggedPrompt] = {}  # the prompt that started each subagent
         self._compacting: LoggedPrompt | None = None
         self._compacting_since: datetime | None = None
-        self._requests: dict[str | None, str] = {}  # the one that each agent has begun
+        self._requests: dict[str | None, str] = {}  # the id of the request that each agent has begun
         self._side_calls: list[Fields] = []
         self._serial = count()
         self._has_usage_records = False
@@ -61,7 +73,7 @@ class EventLog:
             if event.get("type") == "session.start":
                 self.prompts.project = text(dig(event, "data", "context").get("cwd"))
                 self._is_too_old = is_older(dig(event, "data").get("copilotVersion"), OLDEST_EXACT)
-            elif (text(event.get("timestamp")) or self._log.began) < self._log.began:
+            elif is_a_copy(event, self._log.began):
                 self._on_copy(event)
             else:
                 self._on_event(event)
@@ -73,7 +85,7 @@ class EventLog:
     def _on_copy(self, event: Fields) -> None:
         if event.get("type") == "assistant.message":
             self.prompts.pass_over_copy(self._log, event.get("timestamp"))
-        elif event.get("type") == "session.shutdown":  # a fork's totals go on from its source's
+        elif event.get("type") == "session.shutdown":  # A fork's totals go on from its source's.
             self._totals = _totals_in(event)
 
     def _on_event(self, event: Fields) -> None:
@@ -85,11 +97,10 @@ class EventLog:
             case "user.message" if not (agent or steers):
                 self.prompts.start(at, event_id)
             case "session.compaction_start":
-                is_manual = data.get("trigger", "manual") == "manual" and not agent
-                self._compacting = self.prompts.start(at, event_id) if is_manual else self._owner(agent, at)
-                self._compacting_since = at
+                self._on_compaction_start(data, agent, at, event_id)
             case "session.compaction_complete":
-                self._on_compaction(self._compacting or self.prompts.latest(at), dig(data, "compactionTokensUsed"))
+                prompt = self._compacting or self.prompts.latest(at)
+                self._on_compaction_end(prompt, dig(data, "compactionTokensUsed"))
             case "model.model_call_success" if not (self._compacting or agent):
                 self._side_calls.append(_without_text(event))
             case "session.info" if data.get("infoType") == "rewind":
@@ -108,17 +119,19 @@ class EventLog:
 
     def _on_request(self, prompt: LoggedPrompt, kind: object, data: Fields, agent: str | None) -> None:
         if kind == "assistant.turn_start":
-            self._requests[agent] = request_id = f"turn {next(self._serial)}"
+            request_id = f"turn {next(self._serial)}"
+            self._requests[agent] = request_id
             self._process.requests.setdefault(prompt, []).append(request_id)
             prompt.expect(request_id)
-            prompt.is_waiting |= not agent
+            if not agent:
+                prompt.is_waiting = True
         elif kind == "assistant.message":
             self._on_answer(prompt, data, agent)
         elif kind == "session.usage_record":
             self._has_usage_records = True
-            usage, began = dig(data, "usage"), self._requests.pop(agent, None)
+            usage = dig(data, "usage")
             tokens = prompt.read_tokens(normalize, usage)
-            prompt.add(tokens, model=text(usage.get("model")), request_id=began)
+            prompt.add(tokens, model=text(usage.get("model")), request_id=self._requests.pop(agent, None))
             self.logged[size_of(tokens)] += 1
         elif kind == "session.error":
             prompt.outcome, prompt.is_waiting = Outcome.FAILED, False
@@ -143,9 +156,18 @@ class EventLog:
             self.summed.pop()
         self.summed.append((start, self.last_time))
 
-    def _on_compaction(self, prompt: LoggedPrompt, used: Fields) -> None:
+    def _on_compaction_start(self, data: Fields, agent: str | None, at: datetime | None, event_id: str | None) -> None:
+        """The user's `/compact` is an invocation of its own. Any other compaction is part of a prompt."""
+        is_manual = data.get("trigger", "manual") == "manual"
+        if is_manual and not agent:
+            self._compacting = self.prompts.start(at, event_id)
+        else:
+            self._compacting = self._owner(agent, at)
+        self._compacting_since = at
+
+    def _on_compaction_end(self, prompt: LoggedPrompt, used: Fields) -> None:
         self._compacting = None
-        if not self._has_usage_records:  # the shutdown's sum may hold it
+        if not self._has_usage_records:  # The shutdown's totals may hold the compaction.
             prompt.note(Caveat.PARTIAL)
             return
         tokens, model = prompt.read_tokens(normalize, used or None), text(used.get("model"))
@@ -159,20 +181,16 @@ class EventLog:
     def _count_side_call(self, event: Fields) -> None:
         """`/ask` is in no turn and in no total."""
         size = size_of(readable(openai.normalize, event["usage"]))
-        if any(size) and size in self.logged:  # it repeats a `usage_record`
+        if any(size) and size in self.logged:  # The call repeats a `usage_record`.
             return
         aside = self.prompts.aside(as_time(event["timestamp"]), text(event["id"]))
         aside.add(aside.read_tokens(openai.normalize, event["usage"]), model=event["model"])
         self.logged[size] += 1
 
     def _on_old_shutdown(self, event: Fields) -> None:
-        """Up to 1.0.18 its totals are its own process's, and later they run on. The answers' output tells which."""
+        """Count the rise in a shutdown's totals, in the versions that log no request."""
         process, self._process = self._process, _Process()
-        totals = _totals_in(event)
-        steps = token_steps(self._totals, totals)
-        self._totals = totals
-        if steps is None or _output(totals) == process.output:
-            steps = totals
+        steps = self._step_to(_totals_in(event), process)
         if not sum_tokens(steps.values()).total:
             return
         self._note_summed_since(self.began)
@@ -180,14 +198,23 @@ class EventLog:
         if is_borne_out and len(process.requests) == 1:
             [(payer, requests)] = process.requests.items()
             for request_id in requests:
-                payer.refuse(request_id)  # it will not report by itself
+                payer.refuse(request_id)  # The totals hold this request, so it is no longer awaited.
         else:
             payer = self.prompts.aside(as_time(event.get("timestamp")), text(event.get("id")))
         is_understood = not any(has_unknown_count(normalize, usage) for usage in _usages_in(event).values())
-        if self._is_too_old or not (is_borne_out and is_understood):
+        is_exact = is_borne_out and is_understood and not self._is_too_old
+        if not is_exact:
             payer.note(Caveat.APPROXIMATE, "tokens")
         for model, tokens in steps.items():
             payer.add_sum(tokens, model=model)
+
+    def _step_to(self, totals: dict[str, TokenUsage], process: _Process) -> dict[str, TokenUsage]:
+        """Up to 1.0.18 the totals are one process's, and later they run on. The answers' output tells which."""
+        steps = token_steps(self._totals, totals)
+        self._totals = totals
+        if steps is None or _output(totals) == process.output:
+            return totals
+        return steps
 
 
 def _without_text(success: Fields) -> Fields:

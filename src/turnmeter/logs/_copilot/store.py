@@ -17,7 +17,7 @@ from .._database import snapshot, tables_in
 from .events import EventLog, size_of
 
 _TABLE = "assistant_usage_events"
-_REWOUND = "rewound-"  # and the number of the prompt
+_REWOUND = "rewound-"  # The number of the prompt follows this in its id.
 _USAGE = ("model", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
 
 
@@ -28,7 +28,7 @@ class Row(NamedTuple):
 
 
 def stored_requests(path: str, session_id: str) -> list[Row]:
-    """A session's, oldest first. It raises `Unreadable` for a database that is damaged."""
+    """A session's requests, oldest first. It raises `Unreadable` for a database that is damaged."""
     if not os.path.exists(path):
         return []
     with snapshot(path) as database:
@@ -71,8 +71,9 @@ def _is_accounted_for(session: EventLog, row: Row) -> bool:
         return True
     if row.at is None or session.began is None or session.last_time is None:
         return False
-    if row.at < session.began:  # a fork's copy
+    if row.at < session.began:  # The row is a fork's copy.
         return True
-    if row.at > session.last_time and session.prompts.all and session.prompts.latest().is_waiting:
-        return True  # its event is still to come, and its prompt is `partial` until then
+    if row.at > session.last_time and session.prompts.all:
+        if session.prompts.latest().is_waiting:  # The row's event is still to come. Until then its prompt is `partial`.
+            return True
     return any(start <= row.at <= end for start, end in session.summed)

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from turnmeter import Caveat, InvocationUsage, Outcome
 from turnmeter.adapters.gemini_cli import TOOLS_WITH_A_PROMPT, normalize
-from turnmeter.kit import as_time
+from turnmeter.kit import Fields, as_time
 
 from .._prompts import LoggedPrompt, LoggedPrompts
 from .files import GeminiLog
-from .messages import Call, Kind, Message, keep_latest, messages_in
+from .messages import Call, Kind, Message, are_all_cancelled, keep_latest, messages_in
 
 _SUBAGENT_TOOLS = ("cli_help", "codebase_investigator", "generalist", "browser_agent", "invoke_agent")
 
@@ -39,7 +39,7 @@ def _is_an_unmarked_subagent(log: GeminiLog, messages: Messages, main: Messages)
     for message in main.values():
         if message.kind is Kind.PROMPT:
             has_begun = message.time <= log.began
-        elif has_begun and max([message.time, *(call.time for call in message.calls)]) > log.began:
+        elif has_begun and message.last_time > log.began:
             return True
     return False
 
@@ -49,7 +49,8 @@ class _Conversation:
         self._logs = logs
         self._prompts = LoggedPrompts("gemini-cli", logs[0].session, logs[0].project())
         self._starts: list[tuple[str, LoggedPrompt]] = []
-        self._unnamed_subagents: Counter[LoggedPrompt] = Counter()  # how many each prompt started, less the files found
+        # These count the subagents that each prompt started, less the files that were found.
+        self._unnamed_subagents: Counter[LoggedPrompt] = Counter()
         self._is_at_cancelled_tools = False
 
     def records(self, main: Messages, subagents: list[tuple[GeminiLog, Messages]]) -> Iterator[InvocationUsage]:
@@ -57,19 +58,23 @@ class _Conversation:
             self._on_main_agent(message_id, message)
         of_subagents: Messages = {}
         for log, messages in subagents:
-            if of_subagents.keys().isdisjoint(messages):  # otherwise it is a copy
+            if of_subagents.keys().isdisjoint(messages):  # A copy of a subagent's file is not another subagent.
                 self._unnamed_subagents[self._prompt_at(log.began)] -= 1
             for message_id, message in messages.items():
                 keep_latest(of_subagents, message_id, message)
         for message in of_subagents.values():
             _count(self._prompt_at(message.time), message)
-        for prompt in +self._unnamed_subagents:
-            prompt.note(Caveat.PARTIAL, "tokens")
+        for prompt, missing in self._unnamed_subagents.items():
+            if missing > 0:
+                prompt.note(Caveat.PARTIAL, "tokens")
         return self._prompts.records(parent_is_gone=all(log.subagent for log in self._logs))
 
     def _prompt_at(self, time: str) -> LoggedPrompt:
         earlier = bisect_right(self._starts, time, key=lambda start: start[0])
-        return self._starts[earlier - 1][1] if earlier else self._prompts.latest(as_time(time))
+        if not earlier:
+            return self._prompts.latest(as_time(time))
+        _, prompt = self._starts[earlier - 1]
+        return prompt
 
     def _on_main_agent(self, message_id: str, message: Message) -> None:
         at = as_time(message.time)
@@ -94,9 +99,9 @@ class _Conversation:
                 prompt.is_waiting = not self._is_at_cancelled_tools
             case Kind.ANSWER | Kind.CANCELLED_TOOLS:
                 # The results of tools are sent at once, unless the user has stopped them all.
-                self._is_at_cancelled_tools = bool(message.calls) and all(call.was_cancelled for call in message.calls)
+                self._is_at_cancelled_tools = are_all_cancelled(message.calls)
                 prompt.is_waiting = bool(message.calls) and not self._is_at_cancelled_tools
-                if message.kind is Kind.ANSWER and prompt.outcome is Outcome.FAILED:  # a retry has succeeded
+                if message.kind is Kind.ANSWER and prompt.outcome is Outcome.FAILED:  # A retry has succeeded.
                     prompt.outcome = Outcome.COMPLETED
             case Kind.CANCEL:
                 prompt.outcome = Outcome.CANCELLED
@@ -106,9 +111,11 @@ class _Conversation:
                 prompt.is_waiting = True
 
     def _on_call(self, prompt: LoggedPrompt, call: Call) -> None:
-        if call.subagent and not any(log.subagent == call.subagent for log in self._logs):
-            prompt.note(Caveat.PARTIAL, "tokens")
-        elif not call.subagent and call.tool in _SUBAGENT_TOOLS:
+        if call.subagent:
+            has_a_file = any(log.subagent == call.subagent for log in self._logs)
+            if not has_a_file:
+                prompt.note(Caveat.PARTIAL, "tokens")
+        elif call.tool in _SUBAGENT_TOOLS:
             self._unnamed_subagents[prompt] += 1
 
 
@@ -120,6 +127,12 @@ def _count(prompt: LoggedPrompt, message: Message) -> None:
     if message.kind is Kind.DAMAGE:
         prompt.note(Caveat.APPROXIMATE, "tokens")
     elif message.kind is Kind.ANSWER:
-        counts = message.tokens
-        usage = counts and {**counts, "prompt": counts.get("input"), "candidates": counts.get("output")}
-        prompt.add(prompt.read_tokens(normalize, usage), model=message.model, apart=True)
+        tokens = prompt.read_tokens(normalize, _as_in_the_stream(message.tokens))
+        prompt.add(tokens, model=message.model, apart=True)
+
+
+def _as_in_the_stream(counts: Fields | None) -> Fields | None:
+    """A message's `input` and `output` are the `prompt` and `candidates` of the stream's stats."""
+    if counts is None:
+        return None
+    return {**counts, "prompt": counts.get("input"), "candidates": counts.get("output")}

@@ -26,7 +26,7 @@ from .._format import Log
 
 logger = logging.getLogger("turnmeter")
 
-_LARGEST_DOCUMENT = 2**29  # Node.js has no longer string.
+_LARGEST_DOCUMENT = 2**29  # A string in Node.js cannot be longer.
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +38,7 @@ class GeminiLog(Log):
         return os.path.join(os.path.dirname(self.path), self.session)
 
     def side_files(self) -> tuple[str, ...]:
-        """The file that names its project. 0.17.1 keeps only a hash of that."""
+        """The file that names the session's project. 0.17.1 keeps only a hash of the project's path."""
         chats = Path(self.path).absolute().parent
         if chats.name == self.session:
             chats = chats.parent
@@ -60,23 +60,29 @@ def is_an_import(entry: Fields) -> bool:
 
 def identify(path: str, lines: Iterator[Fields]) -> GeminiLog:
     header = next(lines)
-    own_id, began = text(header.get("sessionId")) or path, text(header.get("startTime")) or ""
+    own_id = text(header.get("sessionId")) or path
+    began = text(header.get("startTime")) or ""
     if header.get("kind") == "subagent":
         folder = Path(path).absolute().parent.name
         is_beside_its_parent = folder == "chats"
-        return GeminiLog(path, own_id if is_beside_its_parent else folder, began, own_id)
+        session = own_id if is_beside_its_parent else folder
+        return GeminiLog(path, session, began, own_id)
+    # An import does not name its source, but the two share the id of their first answer.
+    in_the_document = [fields(message) for message in items(header.get("messages"))]
     has_imported = False
-    for entry in [*map(fields, items(header.get("messages")))] or lines:
+    for entry in in_the_document or lines:
         has_imported |= is_an_import(entry)
-        if entry.get("tokens") and has_imported:
+        if not entry.get("tokens"):
+            continue
+        if has_imported:
             return GeminiLog(path, own_id, began, None, source=text(entry.get("id")))
-        if entry.get("tokens"):
-            return GeminiLog(path, own_id, began, None, alias=text(entry.get("id")))
+        return GeminiLog(path, own_id, began, None, alias=text(entry.get("id")))
     return GeminiLog(path, own_id, began, None)
 
 
 def identify_named(path: str) -> GeminiLog:
-    opening = filter(None, [_document(path)] if _is_a_document(path) else head(path))
+    first_entries = [_document(path)] if _is_a_document(path) else head(path)
+    opening = filter(None, first_entries)
     header = next(opening, None)
     if not header or not owns(header):
         raise Unreadable("it does not start with a session's header")
@@ -84,10 +90,10 @@ def identify_named(path: str) -> GeminiLog:
 
 
 def subagent_documents(parent: GeminiLog) -> Iterator[GeminiLog]:
-    """Their names are bare ids, so only their folder tells them from any other JSON."""
+    """The subagents' JSON documents. Their names are bare ids, so only their folder tells them from other JSON."""
     for path in sorted(glob(os.path.join(escape(parent.folder_of_subagents), "*.json"))):
         began = parent.began
-        with suppress(Unreadable):  # reading it will say so
+        with suppress(Unreadable):  # The damage is reported when the file is read.
             began = identify_named(path).began
         yield GeminiLog(path, parent.session, began, Path(path).stem)
 

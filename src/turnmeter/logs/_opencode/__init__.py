@@ -77,6 +77,6 @@ FORMAT: LogFormat[Database] = LogFormat(
     folders=("opencode*.db",),
     names=re.compile(r"opencode.*\.db$"),
     identify_named=lambda path: Database(path, "", ""),
-    sessions=lambda databases, roots: [databases],  # any two may be copies
+    sessions=lambda databases, roots: [databases],  # Any two databases may be copies of one.
     read=each_once(_read_database),
 )

@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from operator import attrgetter
 
-from turnmeter import Caveat, InvocationUsage, Outcome
+from turnmeter import Caveat, InvocationUsage, Outcome, TokenUsage
 from turnmeter.adapters.opencode.usage import normalize, read_step
-from turnmeter.kit import Fields, as_cost, as_time, is_older, readable, sum_tokens, text, token_steps
+from turnmeter.kit import Fields, as_cost, as_time, has_tokens, is_older, readable, sum_tokens, text
 
-from .._prompts import LoggedPrompt, LoggedPrompts
+from .._prompts import LoggedPrompt, LoggedPrompts, step_between
 from .tables import Kind, Message, SessionRow
 
 _OLDEST_EXACT = (1, 3, 3)
@@ -48,7 +48,7 @@ class Family:
     def _on_message(self, message: Message) -> None:
         prompt = self._owners[message.id] = self._owner(message)
         if message.kind is Kind.ANSWER:
-            prompt.identify(message.id)  # as in the stream
+            prompt.identify(message.id)  # The stream's record has the same key.
             prompt.may_be_local = False
         if message.is_damaged or is_older(message.session.version, _OLDEST_EXACT):
             prompt.note(Caveat.APPROXIMATE)
@@ -58,7 +58,7 @@ class Family:
             prompt.note(Caveat.PARTIAL)
         elif message.outcome is Outcome.FAILED:
             prompt.refuse()
-        if not message.subagents <= self._sessions.keys():  # one has been deleted
+        if not message.subagents <= self._sessions.keys():  # A subagent's session has been deleted.
             prompt.note(Caveat.PARTIAL)
         if message.kind is Kind.ANSWER and message.session is self._root:
             self._last_answer = message
@@ -72,28 +72,36 @@ class Family:
             return self._start(message)
         if message.parent_id in self._owners:
             return self._owners[message.parent_id]
-        if session is not self._root and session.id not in self._strays and self._is_a_stray(message):
-            self._strays[session.id] = self._prompts.aside(at, session.id)
         if session.id in self._strays:
             return self._strays[session.id]
-        return self._prompts.latest(at if message.kind is Kind.ANSWER else None)
+        if self._starts_a_stray(message):
+            self._strays[session.id] = self._prompts.aside(at, session.id)
+            return self._strays[session.id]
+        if message.kind is Kind.ANSWER:
+            return self._prompts.latest(at)
+        return self._prompts.latest()
 
     def _start(self, message: Message) -> LoggedPrompt:
         answer = self._last_answer
-        if answer and answer.completed and message.created <= answer.completed:
-            self._owners[answer.id].is_waiting = False  # a prompt that is typed in a tool loop takes its next step over
+        if answer and answer.completed:
+            if message.created <= answer.completed:  # A prompt that is typed in a tool loop takes its next step over.
+                self._owners[answer.id].is_waiting = False
         prompt = self._prompts.start(as_time(message.created), message.id, unprompted=self._root.parent_id is not None)
-        prompt.may_be_local = True  # one answer serves all the prompts that were queued
+        prompt.may_be_local = True  # One answer serves all the prompts that were queued.
         return prompt
 
-    def _is_a_stray(self, message: Message) -> bool:
+    def _starts_a_stray(self, message: Message) -> bool:
         """Whether a child session starts while no prompt is at work, as it seems to once its task was undone."""
         session, answer = message.session, self._last_answer
-        if session.id in self._with_a_task or message.kind is not Kind.PROMPT:
+        if session is self._root or session.id in self._with_a_task:
+            return False
+        if message.kind is not Kind.PROMPT:
             return False
         if answer is None:
             return True
-        return not self._owners[answer.id].is_waiting and (answer.completed or 0) < session.created
+        if self._owners[answer.id].is_waiting:
+            return False
+        return (answer.completed or 0) < session.created
 
     def _on_end(self, message: Message) -> None:
         if message.session is not self._root or not self._prompts.all:
@@ -105,14 +113,25 @@ class Family:
     def _count_the_rest(self, session: SessionRow, steps: list[Fields]) -> None:
         """A session's totals hold the request for its title, which has no message."""
         totals = session.totals_as_a_step()
-        total = readable(normalize, totals["tokens"]) if totals else None
-        if not totals or not total:
+        if totals is None:
             return
-        shown = sum_tokens([tokens for step in steps if (tokens := readable(normalize, step["tokens"]))])
-        rest = token_steps({"": shown}, {"": total})
-        if not rest or not rest[""].total:
-            return
-        cost = as_cost(totals["cost"])
-        if cost is not None:
-            cost = max(cost - sum(as_cost(step["cost"]) or 0 for step in steps), 0)
-        self._prompts.aside(as_time(session.created), session.id, "rest").add_sum(rest[""], cost=cost)
+        rest = _tokens_beyond(steps, totals)
+        if has_tokens(rest):
+            aside = self._prompts.aside(as_time(session.created), session.id, "rest")
+            aside.add_sum(rest, cost=_cost_beyond(steps, totals))
+
+
+def _tokens_beyond(steps: list[Fields], totals: Fields) -> TokenUsage | None:
+    total = readable(normalize, totals["tokens"])
+    if total is None:
+        return None
+    shown = [readable(normalize, step["tokens"]) for step in steps]
+    return step_between(sum_tokens([tokens for tokens in shown if tokens]), total)
+
+
+def _cost_beyond(steps: list[Fields], totals: Fields) -> float | None:
+    total = as_cost(totals["cost"])
+    if total is None:
+        return None
+    shown = sum(as_cost(step["cost"]) or 0 for step in steps)
+    return max(total - shown, 0)

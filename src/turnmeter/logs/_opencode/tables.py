@@ -48,7 +48,7 @@ class Kind(Enum):
     PROMPT = auto()
     ANSWER = auto()
     END = auto()  # of a prompt, in version 2
-    LOST = auto()  # it was undone, and nothing of it is left
+    LOST = auto()  # The message was undone, and nothing of it is left.
     OTHER = auto()
 
 
@@ -82,11 +82,11 @@ class Tables:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
         self._tables = tables_in(database)
-        self._has_new = "session_v2" in self._tables  # 1.17.3 has a `session_message` already
+        self._has_new = "session_v2" in self._tables  # `session_message` does not tell, since 1.17.3 has it already.
         self._has_old = "session" in self._tables or not self._has_new
 
     def sessions(self) -> list[SessionRow]:
-        """Oldest first."""
+        """All the sessions, oldest first."""
         found = {}
         if self._has_old:
             for row in self._database.execute(f"SELECT {_SESSION} FROM session"):
@@ -96,11 +96,13 @@ class Tables:
                 session = SessionRow(*row[:5])
                 # The totals of a session that version 1 began hold a fork's copies too.
                 began_in_version_2 = version_numbers(text(session.version)) >= (2,)
-                found[session.id] = session._replace(totals=row[5:]) if began_in_version_2 else session
+                if began_in_version_2:
+                    session = session._replace(totals=row[5:])
+                found[session.id] = session
         return sorted(found.values(), key=lambda session: (session.created, session.id))
 
     def messages(self, session: SessionRow) -> Iterable[Message]:
-        """Of a message that an upgrade has copied, the old rows stand, since they have each of its requests."""
+        """A session's messages. Where an upgrade has copied one, the old rows stand, since they have each request."""
         found: dict[str, Message] = {}
         if self._has_new:
             found.update((message.id, message) for message in self._new_messages(session))
@@ -119,7 +121,7 @@ class Tables:
         query = "SELECT time_created, id, CAST(data AS BLOB) FROM message WHERE session_id = ?"
         for created, message_id, data in self._database.execute(query, (session.id,)):
             stored = _Stored(created, parse_entry(data))
-            if message_id in undone:  # it is still there, but may have lost its later parts
+            if message_id in undone:  # The message is still there, but it may have lost its later parts.
                 stored.parts = undone.pop(message_id).parts
             stored.parts.update(self._parts(message_id))
             yield _old_message(message_id, session, stored)
@@ -127,7 +129,8 @@ class Tables:
             yield _old_message(message_id, session, stored)
         for removal in removals:
             is_a_message = "partID" not in removal
-            if is_a_message and text(removal.get("messageID")) not in undone:  # some migrations empty `event`
+            # Some migrations empty the table `event`.
+            if is_a_message and text(removal.get("messageID")) not in undone:
                 yield Message(session.created, "undone", session, Kind.LOST)
 
     def _parts(self, message_id: str) -> Iterator[tuple[str, Fields | None]]:
