@@ -1,7 +1,7 @@
 """Claude Code's logs. Observed from 1.0.60 to 2.1.358.
 
-`files` groups them into sessions, `transcript` reads one as `events`, `credit` gives each event to its `invocation`,
-and `totals` holds the lines against the totals that a process saves.
+`files` groups them into sessions. `transcript` and `model_calls` read a file as `events`, and `sources` tells whose
+those are. `credit` gives each event to its `invocation`, and `totals` holds the lines against the saved totals.
 """
 
 import re

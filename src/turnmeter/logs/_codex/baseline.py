@@ -8,7 +8,7 @@ from turnmeter.kit import Baseline, Fields, fields, readable, text
 
 from .._files import lines, without_copies
 from .files import CodexLog
-from .rollout import is_noise
+from .noise import is_noise
 
 
 def last_total(own: list[CodexLog], find: Callable[[str], list[CodexLog]]) -> Baseline:

@@ -5,7 +5,6 @@ next. Since 0.153 each request is a `token_usage_record`. Where there is none, a
 is new to the thread, and the step in that total is its witness.
 """
 
-import re
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from functools import cached_property, partial
@@ -32,42 +31,11 @@ from turnmeter.kit import (
 from .._files import lines
 from .._prompts import step_between
 from .files import CodexLog, kind_of
+from .noise import ABORTED_TOOL, is_noise
 from .turn import RolloutTurn
 
 _FIRST_WITHOUT_OPENING_BLANKS = (0, 133)
 _COPYING_TAKES = timedelta(seconds=1)
-
-ABORTED_TOOL = "aborted by user"  # An aborted tool has these words in its output.
-_LONGEST_ABORT = 1000  # bytes of that line
-
-# Since 0.177.4 an item has its place in the history, and the place up to which the latest request was sent.
-_PLACES = re.compile(rb'"history_sequence": ?(\d{1,18}), ?"sampled_through_sequence": ?(\d{1,18})')
-_LONGEST_METADATA = 600  # bytes at the end of a line
-
-_is_never_read = re.compile(
-    rb"""\{"timestamp":\ ?"[^"]*+",\ ?(?:"ordinal":\ ?\d++,\ ?)?+"type":\ ?"(?:
-        response_item (?!",\ ?"payload":\ ?\{"type":\ ?"web_search_call") | world_state
-        | event_msg",\ ?"payload":\ ?\{"type":\ ?"(?:
-            item_completed",[^{]*+\{"type":\ ?"(?!SubAgent|CollabAgent|\w+ReviewMode)
-            | (?!task_ | turn_aborted | token_count | thread_settings | user_message | item_completed
-                | \w+_review_mode | collab_agent_spawn_end)
-        )
-    )""",
-    re.VERBOSE,
-).match
-
-
-def is_noise(line: bytes) -> bool:
-    """Whether a line need not be parsed. An item matters only if it tells of an abort, or may open a response."""
-    if len(line) < _LONGEST_ABORT and ABORTED_TOOL.encode() in line:
-        return False
-    if not _is_never_read(line):
-        return False
-    places = _PLACES.search(line, len(line) - _LONGEST_METADATA)
-    if places is None:
-        return True
-    place, sent = map(int, places.groups())
-    return place != sent + 1
 
 
 def _opens_a_response(line: Fields) -> bool:
