@@ -18,7 +18,7 @@ class Exec:
     def __init__(self, reader: Reader[Thread]) -> None:
         self._reader = reader
         self._current: str | None = None
-        self._is_unsure = False  # true where the next total that is printed may be another run's
+        self._is_unsure = False  # The next total that is printed may be another run's.
 
     def note_gap(self) -> None:
         self._is_unsure = True
@@ -37,7 +37,7 @@ class Exec:
             case "item.completed" if fields(event.get("item")).get("type") == "web_search":
                 thread.on_search(fields(event["item"]))
             case _ if fields(event.get("item")).get("type") == "collab_tool_call":
-                thread.mark_uncounted_work()  # subagents are left out
+                thread.on_uncounted_work()  # The total leaves subagents out.
         return None
 
     def _on_run(self, event: Fields, session_id: str | None) -> InvocationUsage | None:
@@ -46,26 +46,28 @@ class Exec:
         if earlier is None:
             return None
         thread = self._reader.account(session_id or self._current)
-        if earlier.session_id is None and thread is not earlier:  # a run lost its name, and may have been this thread's
-            thread.doubt()
+        if earlier.session_id is None and thread is not earlier:
+            thread.doubt()  # The earlier run lost its name, and may have been this thread's.
         if not earlier.is_open:
             return None
-        if thread is not earlier:  # that run was killed, or it still writes to the same pipe
+        if thread is not earlier:  # The earlier run was killed, or it still writes to the same pipe.
             thread.note(Caveat.APPROXIMATE, "tokens")
             self._is_unsure = True
         return earlier.close()
 
     def _on_end(self, thread: Thread, event: Fields) -> InvocationUsage | None:
-        is_known = self._reader.is_repeat((thread.session_id, repr(event.get("usage"))))  # these have no id
+        is_known = self._reader.is_repeat((thread.session_id, repr(event.get("usage"))))  # An end has no id.
+        may_be_anothers = self._is_unsure
         if not thread.is_open:
             if is_known:
                 return None
-            thread.note(Caveat.APPROXIMATE, "tokens")  # its start was missed, or it is another run's
-        may_be_anothers, self._is_unsure = self._is_unsure or not thread.is_open, False
+            thread.note(Caveat.APPROXIMATE, "tokens")  # The turn's start was missed, or this end is another run's.
+            may_be_anothers = True
+        self._is_unsure = False
         if event["type"] == "turn.failed":
             return _on_failure(thread, fields(event.get("error")))
         total = thread.read_tokens(normalize, event.get("usage"))
-        thread.note_answer()  # where the provider sends no usage, Codex prints zeros or the old total
+        thread.note_answer()  # Where the provider sends no usage, Codex prints zeros or the old total.
         if total and total.reasoning is None:
             # Up to 0.77.0 the total starts at zero in each process, and up to 0.104.0 the stream looks the same.
             if thread.first_step:
@@ -81,6 +83,7 @@ class Exec:
 
 def _on_failure(thread: Thread, error: Fields) -> InvocationUsage:
     record = thread.end(Outcome.FAILED, cut_short=True)
-    if "ran out of room" in (text(error.get("message")) or ""):  # an overflow zeroes the total, and only this tells
+    said = text(error.get("message")) or ""
+    if "ran out of room" in said:  # An overflow zeroes the total, and only these words tell of it.
         thread.start(resumed=False)
     return record

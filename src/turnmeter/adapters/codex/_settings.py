@@ -7,7 +7,7 @@ are known only from both sides of the wire, or from the `thread/settings/updated
 from collections.abc import Callable
 from typing import NamedTuple
 
-from turnmeter.kit import Fields, Recent, fields, text
+from turnmeter.kit import Fields, Recent, dig, fields, text
 
 CLIENT_METHODS = ("thread/start", "thread/resume", "thread/fork", "turn/start")
 
@@ -27,20 +27,24 @@ class ThreadSettings:
     def __init__(self, *, is_in_use: Callable[[str | None], bool]) -> None:
         self._hears_client = False
         self._current: Recent[str | None, Settings] = Recent(is_in_use=is_in_use)
-        self._overrides: Recent[str | None, _Override] = Recent(is_in_use=is_in_use)  # until their turn starts
+        self._overrides: Recent[str | None, _Override] = Recent(is_in_use=is_in_use)  # Each waits for its turn.
 
     def on_request(self, method: str, request_id: object, params: Fields) -> None:
         self._hears_client = True
         if method == "turn/start":
-            mode = fields(fields(params.get("collaborationMode")).get("settings"))
+            mode = dig(params, "collaborationMode", "settings")
             model = text(mode.get("model")) or text(params.get("model"))
             tiers = {name: text(params[name]) for name in ("serviceTier", "serviceTierForTurn") if name in params}
             self._overrides.put(text(params.get("threadId")), _Override(request_id, model, tiers))
 
     def on_response(self, response: Fields) -> None:
         result = fields(response.get("result"))
-        if "model" in result:  # it opens a thread, perhaps in a new process, so what was known of it no longer holds
-            self.on_update(text(fields(result.get("thread")).get("id")), result if self._hears_client else {})
+        if "model" in result:  # The response opens a thread, perhaps in a new process, so its old settings are void.
+            thread_id = text(dig(result, "thread").get("id"))
+            if self._hears_client:
+                self.on_update(thread_id, result)
+            else:  # An unheard `turn/start` may change them.
+                self.on_update(thread_id, {})
         elif "error" in response:
             for thread_id, override in [*self._overrides.items()]:
                 if override.request_id == response.get("id"):
@@ -50,14 +54,16 @@ class ThreadSettings:
         self._current.put(thread_id, Settings(text(settings.get("model")), text(settings.get("serviceTier"))))
 
     def forget_all(self) -> None:
-        """After a lost message, which may have changed any of them."""
+        """A message was lost, and it may have changed any thread's settings."""
         self._current.clear()
 
     def for_turn(self, thread_id: str | None) -> Settings:
-        settings = self._current.get(thread_id) or Settings()
+        """The settings of a turn that starts now. Its request changes the thread's, but for `serviceTierForTurn`."""
+        settings = self._current.get(thread_id, Settings())
         override = self._overrides.pop(thread_id, None)
         if override is None:
             return settings
-        settings = Settings(override.model or settings.model, override.tiers.get("serviceTier", settings.tier))
-        self._current.put(thread_id, settings)
-        return Settings(settings.model, override.tiers.get("serviceTierForTurn") or settings.tier)
+        model = override.model or settings.model
+        tier = override.tiers.get("serviceTier", settings.tier)
+        self._current.put(thread_id, Settings(model, tier))
+        return Settings(model, override.tiers.get("serviceTierForTurn") or tier)

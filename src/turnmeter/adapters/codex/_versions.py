@@ -14,13 +14,13 @@ from turnmeter.kit import is_older
 
 @dataclass(slots=True)
 class Version:
-    """That of the process on a connection, which is the newest until `initialize` has answered."""
+    """The version of the process on a connection. It is taken for the newest until `initialize` has answered."""
 
     is_exact: bool = True
-    counts_before_tools: bool = False  # a tool call's usage comes before its item, and each request repeats the total
+    counts_before_tools: bool = False  # A tool call's usage precedes its item, and each request repeats the total.
 
     def learn(self, user_agent: str) -> None:
-        """It reads `<client>/<Codex's version> (<system>) ...`."""
+        """A user agent reads `<client>/<Codex's version> (<system>) ...`."""
         name = user_agent.partition("/")[2].partition(" ")[0]
         self.is_exact = not is_older(name, (0, 104))
         self.counts_before_tools = is_older(name, (0, 133))
