@@ -41,17 +41,17 @@ def normalize(usage: object) -> TokenUsage:
     return inclusive_tokens(input, output + (reasoning or 0), read, write, reasoning)
 
 
-class Prompt(RequestAccount):
+class ClinePrompt(RequestAccount):
     def __init__(self, harness: str, *, session_id: str | None = None) -> None:
         super().__init__(harness, session_id=session_id)
         self.iterations_without_usage = 0
-        self.has_content = False  # in the latest iteration
+        self.has_content = False  # The latest iteration has streamed something.
         self.has_events = False
         self.has_usage = False
         self.has_subagent = False
 
 
-class ClineReader(RequestReader):
+class ClineReader(RequestReader[ClinePrompt]):
     noise = re.compile(r'\{"type": ?+"chunk"')
     drops_repeats = True
 
@@ -69,8 +69,8 @@ class ClineReader(RequestReader):
         return "finishReason" in message and "totalCost" in dig(message, "usage")
 
     @override
-    def new_account(self, session_id: str | None) -> Prompt:
-        return Prompt(self.harness, session_id=session_id)
+    def new_account(self, session_id: str | None) -> ClinePrompt:
+        return ClinePrompt(self.harness, session_id=session_id)
 
     @override
     def read(self, message: Fields, session_id: str | None) -> InvocationUsage | None:
@@ -86,11 +86,6 @@ class ClineReader(RequestReader):
             return self._on_command_start(key, message)
         return None
 
-    def _prompt(self, key: str | None) -> Prompt:
-        prompt = self.on_work(key)
-        assert isinstance(prompt, Prompt)
-        return prompt
-
     def _on_command_start(self, key: str | None, hook: Fields) -> InvocationUsage | None:
         record = self.on_start(key, at=as_time(hook.get("ts")))
         self.account(key).identify(text(hook.get("taskId")), text(hook.get("ts")))
@@ -98,7 +93,7 @@ class ClineReader(RequestReader):
 
     def _on_status(self, key: str | None, status: object) -> InvocationUsage | None:
         if status == "running":
-            has_no_result = self.is_open(key) and self._prompt(key).is_whole
+            has_no_result = self.is_open(key) and self.on_work(key).is_whole
             return self.on_start(key, queued=has_no_result)
         if status == "idle":
             self._last_idle = key
@@ -107,25 +102,27 @@ class ClineReader(RequestReader):
         return None
 
     def _on_event(self, key: str | None, event: Fields) -> None:
-        prompt = self._prompt(key)
+        prompt = self.on_work(key)
         prompt.has_events = True
-        self._last_idle = self._last_idle or key
+        if not self._last_idle:
+            self._last_idle = key
         match event.get("type"):
             case "iteration_start":
                 prompt.iterations_without_usage += 1
                 prompt.has_content = False
             case "content_start":
                 prompt.has_content = True
-                if event.get("toolName") == "spawn_agent":  # nothing names its model
+                if event.get("toolName") == "spawn_agent":  # Nothing names a subagent's model.
                     prompt.has_subagent = True
                     prompt.keep_unnamed()
-            case "usage":  # a cost of 0 is left out
+            case "usage":  # Cline leaves out a cost of 0.
                 prompt.has_usage = True
                 prompt.iterations_without_usage -= 1
-                self.on_request(key, prompt.read_tokens(normalize, event), cost=event.get("cost", 0))
+                tokens = prompt.read_tokens(normalize, event)
+                self.on_request(key, tokens, cost=event.get("cost", 0))
             case "error":
                 prompt.outcome = Outcome.FAILED
-                if not prompt.has_content:  # a dropped answer would have had some
+                if not prompt.has_content:  # An answer that was dropped would have had some content.
                     prompt.iterations_without_usage -= 1
                     self.on_refusal(key)
             case "done":
@@ -133,26 +130,28 @@ class ClineReader(RequestReader):
             case "notice" if event.get("reason") in ("auto_compaction", "manual_compaction"):
                 self.on_uncounted_work(key)
 
-    def _stop(self, key: str | None) -> Prompt:
-        prompt = self._prompt(key)
+    def _stop(self, key: str | None) -> ClinePrompt:
+        prompt = self.on_work(key)
         if prompt.iterations_without_usage > 0:
             self.on_uncounted_work(key)
         return prompt
 
     def _on_result(self, key: str | None, result: Fields) -> InvocationUsage | None:
         prompt = self._stop(key)
-        has_unshown_requests = not prompt.has_usage and dig(result, "usage").get("inputTokens")
-        if has_unshown_requests or not prompt.has_events:  # the result hides subagents, compaction and reasoning
+        usage = dig(result, "usage")
+        has_unshown_requests = not prompt.has_usage and usage.get("inputTokens")
+        if has_unshown_requests or not prompt.has_events:
             tokens = prompt.read_tokens(normalize, result.get("usage"))
-            self.on_request(key, tokens, cost=dig(result, "usage").get("totalCost"), is_sum=True)
-            self.on_uncounted_work(key)
+            self.on_request(key, tokens, cost=usage.get("totalCost"), is_sum=True)
+            self.on_uncounted_work(key)  # The result leaves out subagents, compaction and reasoning.
         if not prompt.has_subagent:
             prompt.name_model(text(dig(result, "model").get("id")) or "")
-        started_at = as_time(result.get("startedAt"))
-        prompt.identify(key, started_at.isoformat() if started_at else None)
-        prompt.describe(started_at=started_at)
+        if started_at := as_time(result.get("startedAt")):
+            prompt.identify(key, started_at.isoformat())
+            prompt.describe(started_at=started_at)
         outcome = _OUTCOMES.get(text(result["finishReason"]), Outcome.FAILED)
-        return self.on_end(key, outcome, at=as_time(result.get("endedAt") or result.get("ts")))
+        ended_at = as_time(result.get("endedAt") or result.get("ts"))
+        return self.on_end(key, outcome, at=ended_at)
 
 
 ADAPTER = Adapter("cline", normalize, ClineReader)

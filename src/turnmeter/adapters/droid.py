@@ -22,6 +22,7 @@ from turnmeter.kit import (
     convention,
     dig,
     disjoint_tokens,
+    has_tokens,
     knows,
     read_counts,
     readable,
@@ -49,19 +50,21 @@ def _read(usage: object) -> TokenUsage:
 
 def _as_reported(tokens: TokenUsage) -> TokenUsage:
     """`thinkingTokens` is 0 too where Droid did not look, as in Chat Completions."""
-    return tokens if tokens.reasoning else tokens.model_copy(update={"reasoning": None})
+    if tokens.reasoning:
+        return tokens
+    return tokens.model_copy(update={"reasoning": None})
 
 
-class Turn(RequestAccount):
+class DroidTurn(RequestAccount):
     def __init__(self, harness: str, *, session_id: str | None = None) -> None:
         super().__init__(harness, session_id=session_id)
-        self.answer: str | None = None  # the id of the latest that began
+        self.answer: str | None = None  # the id of the latest answer that began
         self.answers_not_in_total = 0
         self.steps = _ZERO
         self.has_gone_idle = False
 
 
-class DroidReader(RequestReader):
+class DroidReader(RequestReader[DroidTurn]):
     drops_repeats = True
 
     def __init__(self, *arguments: Any) -> None:
@@ -76,8 +79,8 @@ class DroidReader(RequestReader):
         return "factoryApiVersion" in message or "factory_credits" in dig(message, "usage")
 
     @override
-    def new_account(self, session_id: str | None) -> Turn:
-        return Turn(self.harness, session_id=session_id)
+    def new_account(self, session_id: str | None) -> DroidTurn:
+        return DroidTurn(self.harness, session_id=session_id)
 
     @override
     def read(self, message: Fields, session_id: str | None) -> InvocationUsage | None:
@@ -86,37 +89,38 @@ class DroidReader(RequestReader):
         event = dig(message, "params", "notification")
         key = text(dig(message, "params").get("sessionId")) or text(event.get("sessionId")) or session_id
         said = dig(event, "message")
-        if said.get("parentId") == "root" and key not in self._totals:  # a new session's first message
+        if said.get("parentId") == "root" and key not in self._totals:  # This is a new session's first message.
             self._totals.put(key, _ZERO)
         match event.get("type"):
-            case "create_message" if said.get("role") == "user" and "visibility" not in said:
-                return self._on_prompt(key, text(said.get("id")), said.get("createdAt"))
-            case "create_message" if said.get("role") == "assistant":
-                self._on_answer(key, text(said.get("id")))
+            case "create_message":
+                return self._on_message(key, said)
             case "assistant_text_delta":
                 self._on_answer(key, text(event.get("messageId")))
-            case "assistant_message_retracted" if self.is_open(key):  # its retry has the same id
-                self._turn(key).answer = None
+            case "assistant_message_retracted" if self.is_open(key):  # The answer's retry will have the same id.
+                self.on_work(key).answer = None
             case "droid_working_state_changed" if event.get("newState") == "idle" and self.is_open(key):
-                self._turn(key).has_gone_idle = True
+                self.on_work(key).has_gone_idle = True
             case "session_token_usage_changed":
                 self._on_total(key, readable(_read, event.get("tokenUsage")))
             case "agent_turn_completed" if not self.is_repeat(("end", text(event.get("turnId")))):
                 return self._on_turn_completed(key, event)
         return None
 
-    def _turn(self, key: str | None) -> Turn:
-        turn = self.on_work(key)
-        assert isinstance(turn, Turn)
-        return turn
+    def _on_message(self, key: str | None, message: Fields) -> InvocationUsage | None:
+        role = message.get("role")
+        if role == "user" and "visibility" not in message:
+            return self._on_prompt(key, text(message.get("id")), message.get("createdAt"))
+        if role == "assistant":
+            self._on_answer(key, text(message.get("id")))
+        return None
 
     def _on_prompt(self, key: str | None, turn_id: str | None, time: object) -> InvocationUsage | None:
-        steers = self.is_open(key) and not self._turn(key).has_gone_idle
+        steers = self.is_open(key) and not self.on_work(key).has_gone_idle
         if steers or self.is_repeat(turn_id):
             return None
         record = None
-        if self.is_open(key):  # no end has given its tokens, so it has only the steps of the total
-            self._turn(key).note(Caveat.APPROXIMATE, "tokens")
+        if self.is_open(key):  # No end has given the earlier turn's tokens, so it has only the steps of the total.
+            self.on_work(key).note(Caveat.APPROXIMATE, "tokens")
             record = self.on_end(key)
         self.on_start(key, turn_id, at=as_time(time))
         self.account(key).identify(turn_id)
@@ -125,7 +129,7 @@ class DroidReader(RequestReader):
     def _on_answer(self, key: str | None, answer: str | None) -> None:
         if self.is_repeat(("answer", answer)) and not self.is_open(key):
             return
-        turn = self._turn(key)
+        turn = self.on_work(key)
         turn.note_answer()
         if answer != turn.answer:
             turn.answer = answer
@@ -136,15 +140,16 @@ class DroidReader(RequestReader):
         self._totals.put(key, total)
         if total == before or not self.is_open(key):
             return
-        turn = self._turn(key)
+        turn = self.on_work(key)
         turn.answers_not_in_total = max(turn.answers_not_in_total - 1, 0)
         if step := _step(before, total):
             turn.steps += step
             self.on_request(key, _as_reported(step), is_sum=True)
 
     def _on_turn_completed(self, key: str | None, event: Fields) -> InvocationUsage | None:
-        turn = self._turn(key)
-        turn.invocation_id = turn.invocation_id or text(event.get("turnId"))
+        turn = self.on_work(key)
+        if not turn.invocation_id:
+            turn.invocation_id = text(event.get("turnId"))
         turn.identify(turn.invocation_id)
         tokens = turn.read_tokens(_read, event.get("tokenUsage"))
         if rest := _step(turn.steps, tokens):
@@ -152,37 +157,48 @@ class DroidReader(RequestReader):
         else:
             turn.note(Caveat.APPROXIMATE, "tokens")
         children = readable(normalize, event.get("childTokenUsage"))
-        if children and children.total:  # no subagent could be recorded, so it is not known that this is all of it
+        if has_tokens(children):  # No subagent could be recorded, so these may not be all of their tokens.
             turn.add_sum(children)
             turn.note(Caveat.APPROXIMATE, "tokens")
-        if turn.answers_not_in_total:  # dropped, or without usage
+        if turn.answers_not_in_total:  # These answers were dropped, or came without usage.
             self.on_uncounted_work(key)
         self._totals.put(key, readable(_read, event.get("cumulativeTokenUsage")))
         turn.describe(duration=as_seconds(event.get("durationMs")))
         return self.on_end(key, _OUTCOMES.get(text(event.get("reason")), Outcome.FAILED))
 
     def _on_exec_line(self, key: str | None, line: Fields) -> InvocationUsage | None:
+        kind = line.get("type")
+        record = None
         if line.get("subtype") == "init":
-            record = self.on_end(key, Outcome.UNFINISHED) if self.is_open(key) else None
+            if self.is_open(key):
+                record = self.on_end(key, Outcome.UNFINISHED)
             self.on_start(key)
-            return record
-        if line.get("type") == "message" and line.get("role") == "user":
+        elif kind == "message" and line.get("role") == "user":
             self.on_work(key).identify(text(line.get("id")))
-        if line.get("type") not in ("result", "completion"):
-            return None
+        elif kind in ("result", "completion"):
+            record = self._on_exec_end(key, line)
+        return record
+
+    def _on_exec_end(self, key: str | None, line: Fields) -> InvocationUsage | None:
         if not self.is_open(key):
             self.on_start(key)
-        turn = self._turn(key)
-        self.on_request(key, turn.read_tokens(get_adapter("anthropic").normalize, line.get("usage")), is_sum=True)
-        if self.resumed is not False:  # no resumed run could be recorded, and it may print the session's total
+        turn = self.on_work(key)
+        tokens = turn.read_tokens(get_adapter("anthropic").normalize, line.get("usage"))
+        self.on_request(key, tokens, is_sum=True)
+        if self.resumed is not False:  # No resumed run could be recorded, and one may print the session's total.
             turn.note(Caveat.SHARED, "tokens")
         turn.describe(duration=as_seconds(line.get("duration_ms", line.get("durationMs"))))
-        return self.on_end(key, Outcome.FAILED if line.get("is_error") else Outcome.COMPLETED)
+        if line.get("is_error"):
+            return self.on_end(key, Outcome.FAILED)
+        return self.on_end(key, Outcome.COMPLETED)
 
 
 def _step(before: TokenUsage | None, now: TokenUsage | None) -> TokenUsage | None:
-    steps = token_steps({"": before}, {"": now}) if before and now else None
-    return steps[""] if steps else None
+    if before is None or now is None:
+        return None
+    if steps := token_steps({"": before}, {"": now}):
+        return steps[""]
+    return None
 
 
 ADAPTER = Adapter("droid", normalize, DroidReader)
