@@ -13,6 +13,7 @@ Copilot's `cost` is a premium-request multiplier and its credits are not dollars
 
 import re
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from typing_extensions import override
@@ -45,8 +46,8 @@ __all__: list[str] = []
 _SNAKE = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
 _CAMEL = tuple(map(camel, _SNAKE))
 _HARMLESS = (
-    *("toolTokenCount", "acceptedPredictionTokens", "rejectedPredictionTokens"),  # parts of the input or the output
-    *("lastCallInputTokens", "lastCallOutputTokens"),  # which repeat them
+    *("toolTokenCount", "acceptedPredictionTokens", "rejectedPredictionTokens"),  # These are parts of other counts.
+    *("lastCallInputTokens", "lastCallOutputTokens"),  # These repeat other counts.
 )
 _usage_fields = convention(*_SNAKE, *_CAMEL)
 OLDEST_EXACT = (1, 0, 60)
@@ -78,7 +79,9 @@ def normalize(usage: object) -> TokenUsage | None:
     """An `assistant.usage` event's data. Input includes the cache."""
     raw = _usage_fields(usage)
     names = _SNAKE if "input_tokens" in raw else _CAMEL
-    if raw.get(names[0]) is None and raw.get(names[1]) is None and "model" in raw:  # the provider sent no usage
+    input_name, output_name = names[:2]
+    lacks_counts = raw.get(input_name) is None and raw.get(output_name) is None
+    if lacks_counts and "model" in raw:  # The provider sent no usage.
         return None
     if "total_tokens" in raw or "totalTokens" in raw:
         raise UsageError("a total belongs to the usage of another harness or API")
@@ -86,11 +89,12 @@ def normalize(usage: object) -> TokenUsage | None:
 
 
 @dataclass(slots=True)
-class _Session:
-    is_resting: bool = False  # the main agent only waits for subagents
-    calls: Recent[str | None, tuple[str | None, TokenUsage | None]] = field(default_factory=Recent)  # whose, as counted
+class _CopilotSession:
+    is_resting: bool = False  # The main agent only waits for subagents.
+    # Each call has the key of the agent that made it, and the tokens that were counted for it.
+    calls: Recent[str | None, tuple[str | None, TokenUsage | None]] = field(default_factory=Recent)
     launchers: Recent[str, str | None] = field(default_factory=Recent)  # the invocation that started each subagent
-    side_requests: Recent[tuple[int, ...]] = field(default_factory=Recent)  # the counts of each
+    side_requests: Recent[tuple[int, ...]] = field(default_factory=Recent)  # the counts of each side request
 
 
 class CopilotReader(RequestReader):
@@ -103,17 +107,19 @@ class CopilotReader(RequestReader):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._event_id: str | None = None  # of the event that is being read
-        self._session = _Session()  # of that event
-        self._sessions: Recent[str | None, _Session] = Recent(is_in_use=self.is_at_work)
+        self._event_id: str | None = None  # the id of the event that is being read
+        self._session = _CopilotSession()  # the session of that event
+        self._sessions: Recent[str | None, _CopilotSession] = Recent(is_in_use=self.is_at_work)
         self._is_too_old = False
 
     @staticmethod
     @override
     def recognizes(message: Fields) -> bool:
-        is_bare_event = message.get("type") in ("user.message", "session.start") and "data" in message
-        has_result = message.get("type") == "result" and "premiumRequests" in fields(message.get("usage"))
-        return is_bare_event or has_result or message.get("method") == "session.event"
+        if message.get("method") == "session.event":
+            return True
+        if message.get("type") == "result":
+            return "premiumRequests" in dig(message, "usage")
+        return message.get("type") in ("user.message", "session.start") and "data" in message
 
     @override
     def unwrap(self, message: object, session_id: str | None) -> Fields:
@@ -121,23 +127,29 @@ class CopilotReader(RequestReader):
             return fields(message)
         if session_id is None:
             raise SessionRequired("A SessionEvent")
-        name = getattr(message, "raw_type", None) or getattr(getattr(message, "type", None), "value", None)
-        return fields(message.to_dict()) if name is None or name in _EVENTS else {}
+        kind = _type_of(message)
+        if kind is not None and kind not in _EVENTS:  # An event that is not read is not worth converting.
+            return {}
+        return fields(message.to_dict())
 
     @override
     def read(self, message: Fields, session_id: str | None) -> InvocationUsage | None:
         event = message
         if message.get("method") == "session.event":
             params = fields(message.get("params"))
-            event, session_id = fields(params.get("event")), text(params.get("sessionId")) or session_id
-        kind, event_id = text(event.get("type")), text(event.get("id"))
-        if kind not in _EVENTS or (event_id and self.is_repeat(event_id)):
+            event = fields(params.get("event"))
+            session_id = text(params.get("sessionId")) or session_id
+        kind = text(event.get("type"))
+        if kind not in _EVENTS:
+            return None
+        event_id = text(event.get("id"))
+        if event_id and self.is_repeat(event_id):
             return None
         if kind == "session.start":
             self._is_too_old = is_older(dig(event, "data").get("copilotVersion"), OLDEST_EXACT)
             return None
         self._event_id = event_id
-        self._session = self._sessions.get(session_id) or _Session()
+        self._session = self._sessions.get(session_id) or _CopilotSession()
         self._sessions.put(session_id, self._session)
         if kind.startswith(("session.compaction", "model.model_call")):
             return self._on_side_work(session_id, kind, event)
@@ -156,40 +168,57 @@ class CopilotReader(RequestReader):
         return account
 
     def _on_main_agent(self, session_id: str | None, kind: str, event: Fields) -> InvocationUsage | None:
-        data, at = fields(event.get("data")), as_time(event.get("timestamp"))
+        if kind == "system.notification":
+            return self._on_notification(session_id, event)
+        data = fields(event.get("data"))
+        at = as_time(event.get("timestamp"))
         was_resting = self._session.is_resting
-        self._session.is_resting = kind in ("assistant.idle", "system.notification") and self.is_open(session_id)
+        self._session.is_resting = kind == "assistant.idle" and self.is_open(session_id)
         match kind:
-            case "user.message" if data.get("delivery") == "steering" or data.get("isAutopilotContinuation"):
-                self.on_work(session_id)
-            case "user.message" if data.get("delivery") == "queued" and not self.is_open(session_id):
-                missed = self.on_end(session_id)  # the prompt that it waited for
-                self.on_start(session_id, text(data.get("interactionId")), at=at)
-                return missed
             case "user.message":
-                queued = was_resting or data.get("delivery") == "queued"
-                return self.on_start(session_id, text(data.get("interactionId")), at=at, queued=queued)
-            case "system.notification":
-                self._session.is_resting = was_resting
-                return self._on_notification(session_id, event, was_resting=was_resting)
+                return self._on_user_message(session_id, data, at, was_resting=was_resting)
             case "session.error" if self.is_open(session_id):
                 self.account(session_id).outcome = Outcome.FAILED
+            case "session.idle" if data.get("aborted") is True:
+                return self.on_end(session_id, Outcome.CANCELLED, at=at)
             case "session.idle":
-                return self.on_end(session_id, Outcome.CANCELLED if data.get("aborted") is True else None, at=at)
-            case "result" if not self.is_repeat(text(event.get("timestamp"))):  # only this names the session of `-p`
-                named = text(event.get("sessionId")) or session_id
-                self.rename(session_id, named)
-                return self.on_end(named, Outcome.FAILED if event.get("exitCode") else None, at=at)
+                return self.on_end(session_id, at=at)
+            case "result":
+                return self._on_result(session_id, event, at)
             case _:
                 self._on_call(session_id, kind, data)
         return None
+
+    def _on_user_message(
+        self, session_id: str | None, data: Fields, at: datetime | None, *, was_resting: bool
+    ) -> InvocationUsage | None:
+        if data.get("delivery") == "steering" or data.get("isAutopilotContinuation"):
+            self.on_work(session_id)
+            return None
+        prompt_id = text(data.get("interactionId"))
+        is_queued = data.get("delivery") == "queued"
+        if is_queued and not self.is_open(session_id):  # The prompt that this one waited for was missed.
+            missed = self.on_end(session_id)
+            self.on_start(session_id, prompt_id, at=at)
+            return missed
+        return self.on_start(session_id, prompt_id, at=at, queued=is_queued or was_resting)
+
+    def _on_result(self, session_id: str | None, result: Fields, at: datetime | None) -> InvocationUsage | None:
+        """With `-p`, only the last line names the session."""
+        if self.is_repeat(text(result.get("timestamp"))):
+            return None
+        named = text(result.get("sessionId")) or session_id
+        self.rename(session_id, named)
+        if result.get("exitCode"):
+            return self.on_end(named, Outcome.FAILED, at=at)
+        return self.on_end(named, at=at)
 
     def _on_call(self, key: str | None, kind: str, data: Fields) -> None:
         if kind == "model.call_start":
             self.on_request_start(key)
         elif kind == "model.call_failure" and _is_refusal(data):
             self.on_refusal(key)
-        elif kind == "model.call_failure":  # it was dropped, and billed
+        elif kind == "model.call_failure":  # The call was dropped, and billed.
             self.on_uncounted_work(key)
         elif kind == "assistant.usage":
             tokens = self.on_work(key).read_tokens(normalize, data)
@@ -199,7 +228,9 @@ class CopilotReader(RequestReader):
     def _check_against_provider(self, success: Fields) -> None:
         """`assistant.usage` misreads some providers' dialects, such as reasoning that is outside the output."""
         call = text(dig(success, "modelCall").get("api_id"))
-        key, counted = self._session.calls.pop(call, (None, None)) if call else (None, None)
+        if not call or call not in self._session.calls:
+            return
+        key, counted = self._session.calls.pop(call)
         if counted is None or not success.get("responseUsage") or not self.is_open(key):
             return
         said = readable(openai.normalize, success["responseUsage"])
@@ -207,47 +238,59 @@ class CopilotReader(RequestReader):
             self.account(key).note(Caveat.APPROXIMATE, "tokens")
 
     def _on_subagent(self, session_id: str | None, key: str, kind: str, data: Fields) -> InvocationUsage | None:
-        if kind in ("subagent.completed", "subagent.failed"):
-            return self.on_end(key, Outcome.FAILED if kind == "subagent.failed" else None)
-        is_start = kind in ("subagent.started", "user.message")
-        is_work = kind in ("model.call_start", "assistant.usage")
-        if (is_start or is_work) and not self.is_open(key):
-            self.on_child(key, session_id)
-            launcher = self.account(session_id).invocation_id if self.is_open(session_id) else None
-            self._session.launchers.put(key, launcher)
-            if is_work:  # its start was missed, so it may be an earlier prompt's
-                self.account(session_id if self.is_open(session_id) else key).note(Caveat.APPROXIMATE, "tokens")
+        match kind:
+            case "subagent.completed":
+                return self.on_end(key)
+            case "subagent.failed":
+                return self.on_end(key, Outcome.FAILED)
+            case "subagent.started" | "user.message" if not self.is_open(key):
+                self._launch(session_id, key)
+            case "model.call_start" | "assistant.usage" if not self.is_open(key):
+                payer = self._launch(session_id, key)
+                payer.note(Caveat.APPROXIMATE, "tokens")  # Its start was missed, and may be an earlier prompt's.
         self._on_call(key, kind, data)
         return None
 
-    def _on_notification(self, session_id: str | None, event: Fields, *, was_resting: bool) -> InvocationUsage | None:
+    def _launch(self, session_id: str | None, key: str) -> RequestAccount:
+        """Open a subagent, and return the account that pays for it."""
+        self.on_child(key, session_id)
+        if not self.is_open(session_id):
+            self._session.launchers.put(key, None)
+            return self.account(key)
+        launcher = self.account(session_id)
+        self._session.launchers.put(key, launcher.invocation_id)
+        return launcher
+
+    def _on_notification(self, session_id: str | None, event: Fields) -> InvocationUsage | None:
         """A subagent's end wakes the main agent, which may have been given another prompt since."""
-        agent = text(fields(fields(event.get("data")).get("kind")).get("agentId"))
+        agent = text(dig(event, "data", "kind").get("agentId"))
+        if agent is None:
+            return None
         launcher = self._session.launchers.get(f"{session_id}/{agent}")
         record = None
         if self.is_open(session_id):
-            if agent is None or launcher == self.account(session_id).invocation_id:
+            if launcher == self.account(session_id).invocation_id:
                 return None
-            if not was_resting:
+            if not self._session.is_resting:
                 self.account(session_id).note(Caveat.SHARED)
                 return None
             record = self.on_end(session_id, at=as_time(event.get("timestamp")))
-        elif agent is None:
-            return None
         self.on_notice(session_id, launcher)
         return record
 
     def _on_side_work(self, session_id: str | None, kind: str, event: Fields) -> InvocationUsage | None:
         """Compaction runs beside the prompt, or with none. `model.model_call_*` events are undocumented."""
-        data, key = fields(event.get("data")), f"{session_id}/compaction/{event.get('agentId') or ''}"
+        data = fields(event.get("data"))
+        agent = event.get("agentId") or ""
+        key = f"{session_id}/compaction/{agent}"
         if kind == "session.compaction_start":
             self.on_child(key, session_id)
             self.on_request_start(key)
         elif kind == "session.compaction_complete":
             return self._on_compaction_end(session_id, key, data)
-        elif event.get("ephemeral") or event.get("agentId"):  # these repeat an `assistant.usage`
+        elif event.get("ephemeral") or agent:  # Such an event repeats an `assistant.usage`.
             self._check_against_provider(data)
-        elif self.is_open(key):  # the compaction's end repeats a success, and leaves a failure out
+        elif self.is_open(key):  # The compaction's end repeats a success, and leaves a failure out.
             if kind == "model.model_call_failure" and not fields(data.get("modelCall")).get("status"):
                 self.on_uncounted_work(key)
         elif kind == "model.model_call_success":
@@ -257,7 +300,7 @@ class CopilotReader(RequestReader):
     def _on_compaction_end(self, session_id: str | None, key: str, data: Fields) -> InvocationUsage | None:
         used = fields(data.get("compactionTokensUsed"))
         tokens = readable(normalize, used)
-        if not self.is_open(key):  # its start was missed, so its request may have passed for a side request
+        if not self.is_open(key):  # The compaction's start was missed, so it may have passed for a side request.
             if tokens and four_counts(tokens) in self._session.side_requests:
                 tokens = None
             self.on_child(key, session_id)
@@ -265,7 +308,9 @@ class CopilotReader(RequestReader):
         if has_unknown_count(normalize, used):
             self.account(key).note(Caveat.APPROXIMATE, "tokens")
         self.on_request(key, tokens, model=text(used.get("model")), is_sum=used.get("requestCount") != 1)
-        return self.on_end(key, Outcome.FAILED if data.get("success") is False else None)
+        if data.get("success") is False:
+            return self.on_end(key, Outcome.FAILED)
+        return self.on_end(key)
 
     def _on_side_request(self, session_id: str | None, data: Fields) -> InvocationUsage | None:
         key = f"{session_id}/side"
@@ -278,7 +323,17 @@ class CopilotReader(RequestReader):
 
 
 def _is_refusal(failure: Fields) -> bool:
-    return bool(failure.get("statusCode")) and "connection_error" not in (text(failure.get("errorMessage")) or "")
+    if not failure.get("statusCode"):
+        return False
+    said = text(failure.get("errorMessage")) or ""
+    return "connection_error" not in said
+
+
+def _type_of(sdk_event: object) -> object:
+    """The SDK keeps the name of a type that it does not know as `raw_type`."""
+    if raw_type := getattr(sdk_event, "raw_type", None):
+        return raw_type
+    return getattr(getattr(sdk_event, "type", None), "value", None)
 
 
 ADAPTER = Adapter("copilot", normalize, CopilotReader)

@@ -15,7 +15,18 @@ from typing import Any
 from typing_extensions import override
 
 from turnmeter import Adapter, Caveat, InvocationUsage, Outcome, SessionAccount, TokenUsage, UsageError
-from turnmeter.kit import Fields, RequestReader, as_time, convention, fields, inclusive_tokens, knows, read_counts, text
+from turnmeter.kit import (
+    Fields,
+    RequestReader,
+    as_time,
+    convention,
+    dig,
+    fields,
+    inclusive_tokens,
+    knows,
+    read_counts,
+    text,
+)
 
 __all__: list[str] = []
 
@@ -35,9 +46,9 @@ def normalize(usage: object) -> TokenUsage:
             raise UsageError(f"total={total} is not the sum of prompt, candidates, thoughts and tool")
         return tokens
     input, output, cached, total = read_counts(raw, ("input_tokens", "output_tokens", "cached", "total_tokens"), 4)
-    if total < input + output:  # the provider left out its total, in some response or in all
+    if total < input + output:  # The provider left out its total, in some response or in all.
         return inclusive_tokens(input, output, cached)
-    thoughts = total - input - output  # they have no field
+    thoughts = total - input - output  # Thoughts have no field of their own.
     return inclusive_tokens(input, output + thoughts, cached, None, thoughts)
 
 
@@ -46,7 +57,7 @@ class GeminiCliReader(RequestReader):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._session: str | None = None  # only `init` names it
+        self._session: str | None = None  # Only `init` names the session.
         self._has_searched = False
 
     @staticmethod
@@ -54,45 +65,53 @@ class GeminiCliReader(RequestReader):
     def recognizes(message: Fields) -> bool:
         if "type" not in message:
             return _is_document(message)
-        is_init = message["type"] == "init" and "session_id" in message and "model" in message
-        return is_init or (message["type"] == "result" and "stats" in message)
+        if message["type"] == "init":
+            return "session_id" in message and "model" in message
+        return message["type"] == "result" and "stats" in message
 
     @override
     def read(self, message: Fields, session_id: str | None) -> InvocationUsage | None:
-        kind, at = text(message.get("type")), as_time(message.get("timestamp"))
+        kind = text(message.get("type"))
         if kind is None and _is_document(message):
             return self._on_document(message)
-        if kind not in ("init", "tool_use", "result"):
-            return None
-        session = text(message.get("session_id")) or self._session
-        if at and self.is_repeat((session, kind, at, text(message.get("tool_id")))):
+        if kind not in ("init", "tool_use", "result") or self._is_delivered_again(kind, message):
             return None
         if kind == "init":
-            record = self.on_end(self._session, Outcome.UNFINISHED) if self.is_open(self._session) else None
-            self._session = text(message.get("session_id")) or session_id
-            self._has_searched = False
-            self.on_start(self._session, text(message.get("timestamp")), at=at)
-            self.account(self._session).identify(self._session, text(message.get("timestamp")))
-            return record
-        self._session = self._session or session_id
-        if not self.is_open(self._session):  # the signs that came earlier were missed
+            return self._on_init(message, session_id)
+        if not self._session:
+            self._session = session_id
+        if not self.is_open(self._session):  # The earlier lines were missed, and a search may have been among them.
             self.on_work(self._session).note(Caveat.APPROXIMATE, "tokens")
-        if kind == "tool_use":
-            self._has_searched |= message.get("tool_name") in TOOLS_WITH_A_PROMPT
-            return None
-        return self._on_result(self.account(self._session), message)
+        if kind == "result":
+            return self._on_result(self.account(self._session), message)
+        if message.get("tool_name") in TOOLS_WITH_A_PROMPT:
+            self._has_searched = True
+        return None
+
+    def _is_delivered_again(self, kind: str, message: Fields) -> bool:
+        """Lines have no id, so each is known by its time."""
+        at = as_time(message.get("timestamp"))
+        if at is None:
+            return False
+        session = text(message.get("session_id")) or self._session
+        return self.is_repeat((session, kind, at, text(message.get("tool_id"))))
+
+    def _on_init(self, init: Fields, session_id: str | None) -> InvocationUsage | None:
+        record = None
+        if self.is_open(self._session):
+            record = self.on_end(self._session, Outcome.UNFINISHED)
+        self._session = text(init.get("session_id")) or session_id
+        self._has_searched = False
+        timestamp = init.get("timestamp")
+        self.on_start(self._session, text(timestamp), at=as_time(timestamp))
+        self.account(self._session).identify(self._session, text(timestamp))
+        return record
 
     def _on_result(self, account: SessionAccount, result: Fields) -> InvocationUsage | None:
-        stats, error = fields(result.get("stats")), fields(result.get("error"))
-        if "input_tokens" in stats and "cached" not in stats and "models" not in stats:
-            stats = {**stats, "cached": 0}
+        self._count_stats(account, fields(result.get("stats")))
+        if self._has_searched:  # The tool's prompt is input, and cannot be told from thoughts.
             account.note(Caveat.APPROXIMATE, "tokens")
-        for model, row in (fields(stats.get("models")) or {"": stats}).items():
-            tokens = self._count(account, model, row or None)
-            if tokens and tokens.reasoning is None:
-                account.note(Caveat.PARTIAL, "tokens")
-        if self._has_searched:  # the tool's prompt is input, and cannot be told from thoughts
-            account.note(Caveat.APPROXIMATE, "tokens")
+        error = fields(result.get("error"))
         outcome = _outcome(error, failed=result.get("status") != "success")
         if outcome is Outcome.COMPLETED:
             account.note_answer()
@@ -100,9 +119,23 @@ class GeminiCliReader(RequestReader):
             account.note(Caveat.PARTIAL, "tokens")
         return self.on_end(self._session, outcome, at=as_time(result.get("timestamp")))
 
+    def _count_stats(self, account: SessionAccount, stats: Fields) -> None:
+        if _lacks_cached(stats):
+            stats = {**stats, "cached": 0}
+            account.note(Caveat.APPROXIMATE, "tokens")
+        rows = fields(stats.get("models"))
+        if not rows:  # Up to 0.28.2 the stats are one row with no name.
+            rows = {"": stats}
+        for model, row in rows.items():
+            tokens = self._count(account, model, row or None)
+            if tokens and tokens.reasoning is None:  # The provider left out a total, and only that holds the thoughts.
+                account.note(Caveat.PARTIAL, "tokens")
+
     def _on_document(self, document: Fields) -> InvocationUsage | None:
-        key, error = text(document.get("session_id")), fields(document.get("error"))
-        models = fields(fields(document.get("stats")).get("models"))
+        """`--output-format json` prints one document for the whole run."""
+        key = text(document.get("session_id"))
+        error = fields(document.get("error"))
+        models = dig(document, "stats", "models")
         if self.is_repeat(hash(repr((key, models, error)))):
             return None
         self.on_start(key)
@@ -112,8 +145,8 @@ class GeminiCliReader(RequestReader):
             account.note(Caveat.APPROXIMATE, "tokens")
         for model, row in models.items():
             self._count(account, model, fields(row).get("tokens"))
-            errors = fields(fields(fields(row).get("api")).get("errorsByType"))
-            if errors.keys() - {"ApiError"}:  # that is a refusal, and any other was billed and left out
+            errors = dig(row, "api", "errorsByType")
+            if errors.keys() - {"ApiError"}:  # An `ApiError` is a refusal. Any other was billed and left out.
                 account.note(Caveat.PARTIAL, "tokens")
         return self.on_end(key, _outcome(error, failed=bool(error)))
 
@@ -133,7 +166,16 @@ def _is_document(message: Fields) -> bool:
 def _outcome(error: Fields, *, failed: bool) -> Outcome:
     if error.get("type") == "FatalCancellationError":
         return Outcome.CANCELLED
-    return Outcome.FAILED if failed else Outcome.COMPLETED
+    if failed:
+        return Outcome.FAILED
+    return Outcome.COMPLETED
+
+
+def _lacks_cached(stats: Fields) -> bool:
+    """Up to 0.17.1 `stream-json` does not tell cached input from the rest."""
+    if "cached" in stats or "models" in stats:
+        return False
+    return "input_tokens" in stats
 
 
 def _may_have_cut_a_response(error: Fields) -> bool:

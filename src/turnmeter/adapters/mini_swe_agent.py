@@ -23,9 +23,10 @@ from turnmeter.kit import Fields, Recent, RequestReader, as_cost, as_time, dig, 
 
 __all__: list[str] = []
 
-normalize = get_adapter("openai").normalize  # LiteLLM gives every provider's usage as Chat Completions does
+normalize = get_adapter("openai").normalize  # LiteLLM gives every provider's usage as Chat Completions does.
 
-# After any other, such as `RuntimeError`, an answer that could not be priced may have been thrown away.
+_ENDED = sys.maxsize  # A run that has ended has no more messages to read.
+# After any other end, such as `RuntimeError`, an answer that could not be priced may have been thrown away.
 _ENDS_THAT_LOSE_NOTHING = (
     *("Submitted", "LimitsExceeded", "TimeExceeded", "RepeatedFormatError"),
     *("BadRequestError", "RateLimitError", "AuthenticationError", "ContextWindowExceededError"),
@@ -37,7 +38,7 @@ class MiniSweAgentReader(RequestReader):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._read_up_to: Recent[str, int] = Recent(is_in_use=self._is_running)  # how many messages of each run
+        self._read_up_to: Recent[str, int] = Recent(is_in_use=self._is_running)  # how many messages were read
 
     def _is_running(self, run_id: str) -> bool:
         return any(account.invocation_id == run_id for account in self.accounts.values())
@@ -50,13 +51,17 @@ class MiniSweAgentReader(RequestReader):
         extra = dig(message, "extra")
         if message.get("object") == "response":
             return "cost" in extra
-        return "role" in message and ("exit_status" in extra or ("response" in extra and "cost" in extra))
+        if "role" not in message:
+            return False
+        is_a_request = "response" in extra and "cost" in extra
+        return is_a_request or "exit_status" in extra
 
     @override
     def read(self, message: Fields, session_id: str | None) -> InvocationUsage | list[InvocationUsage] | None:
         if "trajectory_format" not in message:
             return self._on_message(session_id, message)
-        messages, info = [*map(fields, items(message.get("messages")))], dig(message, "info")
+        messages = [*map(fields, items(message.get("messages")))]
+        info = dig(message, "info")
         if message["trajectory_format"] == "mini-swe-agent-1":
             return self._on_first_format(session_id, messages, info)
         return self._on_trajectory(session_id, messages, info)
@@ -69,7 +74,7 @@ class MiniSweAgentReader(RequestReader):
             self._on_response(key, response, extra.get("cost"))
         elif "response" in extra or extra.get("interrupt_type") == "FormatError":
             self.on_uncounted_work(key)
-        elif message.get("role") == "assistant":  # a model class that keeps no response
+        elif message.get("role") == "assistant":  # This model class keeps no response.
             self.on_request(key, None, cost=extra.get("cost"))
         elif message.get("role") == "exit":
             return self._on_exit(key, extra)
@@ -77,25 +82,30 @@ class MiniSweAgentReader(RequestReader):
 
     def _on_response(self, key: str | None, response: Fields, cost: object) -> None:
         account = self.on_work(key)
-        account.invocation_id = account.invocation_id or _id_of(response)
-        account.identify(_id_of(response))
+        response_id = _id_of(response)
+        if not account.invocation_id:
+            account.invocation_id = response_id
+        account.identify(response_id)
         account.describe(started_at=_time_of(response))
         tokens = account.read_tokens(normalize, response.get("usage"))
         model, tier = text(response.get("model")), text(response.get("service_tier"))
         self.on_request(key, tokens, model=model, cost=cost, service_tier=tier)
 
     def _on_exit(self, key: str | None, extra: Fields) -> InvocationUsage | None:
-        account, status = self.on_work(key), extra.get("exit_status")
+        account = self.on_work(key)
+        status = extra.get("exit_status")
         if status not in _ENDS_THAT_LOSE_NOTHING:
             self.on_uncounted_work(key)
         elif account.invocation_id is None:
             self.on_refusal(key)
         if account.invocation_id:
-            self._read_up_to.put(account.invocation_id, sys.maxsize)
-        return self.on_end(key, Outcome.COMPLETED if status == "Submitted" else Outcome.FAILED)
+            self._read_up_to.put(account.invocation_id, _ENDED)
+        if status == "Submitted":
+            return self.on_end(key, Outcome.COMPLETED)
+        return self.on_end(key, Outcome.FAILED)
 
     def _on_trajectory(self, key: str | None, messages: list[Fields], info: Fields) -> list[InvocationUsage]:
-        """It is saved again after each step, and an agent may keep its earlier runs in it, so only the rest is read."""
+        """A trajectory is saved after each step, and may keep earlier runs, so only what is new in it is read."""
         records = []
         cost_disagrees = _cost_disagrees(messages, dig(info, "model_stats"))
         for run in _runs_in(messages):
@@ -113,15 +123,17 @@ class MiniSweAgentReader(RequestReader):
         answers = [message for message in messages if message.get("role") == "assistant"]
         run_id = _id_of_run(messages)
         start = self._read_up_to.get(run_id)
-        if start == sys.maxsize:  # it has ended
+        if start == _ENDED:
             return []
-        records = [self.on_start(key) if start is None else None]
+        records = []
+        if start is None:
+            records.append(self.on_start(key))
         self._read_up_to.put(run_id, len(answers))
         for answer in answers[start:]:
             self._on_response(key, _response_in(answer), None)
         if info.get("exit_status"):
             self._count_cost_of_run(key, dig(info, "model_stats"), len(answers))
-            self._read_up_to.put(run_id, sys.maxsize)
+            self._read_up_to.put(run_id, _ENDED)
             records.append(self._on_exit(key, info))
         return [*filter(None, records)]
 
@@ -129,7 +141,7 @@ class MiniSweAgentReader(RequestReader):
         account = self.on_work(key)
         account.start(resumed=False)
         account.observe_cost(stats.get("instance_cost"))
-        if stats.get("api_calls") != answers:  # the stats are the model object's, which may have served other runs
+        if stats.get("api_calls") != answers:  # The stats are the model object's, which may have served other runs.
             account.note(Caveat.APPROXIMATE, "cost")
 
 
@@ -147,13 +159,20 @@ def _runs_in(messages: list[Fields]) -> list[list[Fields]]:
 
 
 def _response_in(message: Fields) -> Fields:
+    if response := dig(message, "extra", "response"):
+        return response
     is_the_response = message.get("object") == "response" or "usage" in message
-    return dig(message, "extra", "response") or (message if is_the_response else {})
+    if is_the_response:
+        return message
+    return {}
 
 
 def _id_of_run(run: list[Fields]) -> str:
-    response_ids = map(_id_of, map(_response_in, run))
-    return next(filter(None, response_ids), None) or str(hash(repr(run)))
+    """A run goes by its first response or, with none, by its messages."""
+    for message in run:
+        if response_id := _id_of(_response_in(message)):
+            return response_id
+    return str(hash(repr(run)))
 
 
 def _cost_disagrees(messages: list[Fields], stats: Fields) -> bool:
@@ -170,9 +189,12 @@ def _time_of(response: Fields) -> datetime | None:
 
 
 def _id_of(response: Fields) -> str | None:
-    """A local server's ids are short, so the time goes with it."""
-    response_id, created = text(response.get("id")), _time_of(response)
-    return f"{response_id}@{created:%Y%m%dT%H%M%S}" if response_id and created else response_id
+    """A local server's ids are short, so a response is known by its id and its time."""
+    response_id = text(response.get("id"))
+    created = _time_of(response)
+    if response_id and created:
+        return f"{response_id}@{created:%Y%m%dT%H%M%S}"
+    return response_id
 
 
 ADAPTER = Adapter("mini-swe-agent", normalize, MiniSweAgentReader)

@@ -50,7 +50,7 @@ class AcpReader(Reader[AcpSession]):
         self.requests: dict[object, tuple[str, str | None]] = {}  # the method and session of each client request
         self.other_requests: Recent[object, str | None] = Recent()  # The agent's ids may collide with the client's.
         self.answered: Recent[object, str] = Recent()  # the usage in the answer to each request
-        self.parents: Recent[str, str | None] = Recent(is_in_use=self._has_a_busy_parent)  # by subagent's session
+        self.parents: Recent[str, str | None] = Recent(is_in_use=self._has_a_busy_parent)  # each subagent's parent
 
     @staticmethod
     @override

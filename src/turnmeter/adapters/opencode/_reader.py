@@ -38,29 +38,41 @@ _SERVER_EVENTS = (
     "message.part.updated",
 )
 
-_FALL_OF_A_COMPACTION = 10_000  # tokens of input. Within one prompt it otherwise only grows.
+_FALL_OF_A_COMPACTION = 10_000  # Without a compaction, the tokens of input only grow within one prompt.
 
 
-class Kind(Enum):
+class UserMessage(Enum):
     """What a user message is. OpenCode makes up those that are no prompt."""
 
     PROMPT = auto()
-    CONTINUATION = auto()  # of a prompt, around an automatic compaction
-    NOTICE = auto()  # of a background subagent's result
+    CONTINUATION = auto()  # It carries a prompt on, around an automatic compaction.
+    NOTICE = auto()  # It brings a background subagent's result.
 
 
 @dataclass(slots=True)
-class _Session:
+class _OpenCodeSession:
     parent: str | None = None
-    is_known_idle: bool = False  # while no invocation is open
+    is_known_idle: bool = False  # With no invocation open, the session is surely idle, and no start was missed.
     is_untitled: bool = False
     is_compacting: bool = False
     last_time: datetime | None = None
-    last_input: int = 0  # of the latest step that `run` printed
-    last_error_time: datetime | None = None  # as `run` printed it
-    unended_texts: set[str | None] = field(default_factory=set)  # in the running step
-    user_messages: Recent[str | None, Kind | None] = field(default_factory=Recent)  # `None` until a part tells
-    models: Recent[str | None, str | None] = field(default_factory=Recent)  # of each answer
+    last_input: int = 0  # the input of the latest step that `run` printed
+    last_error_time: datetime | None = None  # the time of the latest error that `run` printed
+    unended_texts: set[str | None] = field(default_factory=set)  # the running step's text parts that have no end
+    # A user message is `None` until one of its parts tells what it is.
+    user_messages: Recent[str | None, UserMessage | None] = field(default_factory=Recent)
+    models: Recent[str | None, str | None] = field(default_factory=Recent)  # the model of each answer
+
+    def learn(self, info: Fields) -> None:
+        self.parent = text(info.get("parentID"))
+        title = text(info.get("title")) or ""
+        self.is_untitled = title.startswith("New session - ")
+
+    def may_start_an_invocation(self, message: str | None) -> bool:
+        """No user message does so in a subagent's session, and no continuation does in any."""
+        if self.parent:
+            return False
+        return self.user_messages.get(message) is not UserMessage.CONTINUATION
 
 
 class OpenCodeReader(RequestReader):
@@ -73,28 +85,30 @@ class OpenCodeReader(RequestReader):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._is_too_old = False
-        self._sessions: Recent[str | None, _Session] = Recent(is_in_use=self.is_at_work)
+        self._sessions: Recent[str | None, _OpenCodeSession] = Recent(is_in_use=self.is_at_work)
 
     @staticmethod
     @override
     def recognizes(message: Fields) -> bool:
         if message.get("type") in _RUN_LINES:
             return "sessionID" in message
-        event = fields(message.get("payload")) or message
+        event = _without_envelope(message)
         return event.get("type") in _SERVER_EVENTS and "properties" in event
 
     @override
     def read(self, message: Fields, session_id: str | None) -> InvocationUsage | None:
-        message = fields(message.get("payload")) or message
+        message = _without_envelope(message)
         kind = message.get("type")
         if kind in _RUN_LINES and "sessionID" in message:
             self._on_run_line(text(message["sessionID"]), message)
             return None
+        if kind not in _SERVER_EVENTS:
+            return None
         event_id = text(message.get("id"))
-        if kind not in _SERVER_EVENTS or (event_id and self.is_repeat(event_id)):
+        if event_id and self.is_repeat(event_id):
             return None
         if kind == "server.connected":
-            if self._sessions:  # events are not replayed on reconnecting
+            if self._sessions:  # The server does not replay events to a client that reconnects.
                 self.note_gap()
             return None
         event = fields(message.get("properties"))
@@ -111,33 +125,37 @@ class OpenCodeReader(RequestReader):
         return read_step(account, step)
 
     def _on_run_line(self, key: str | None, line: Fields) -> None:
-        part, at = fields(line.get("part")), as_time(line.get("timestamp"))
-        if self.is_repeat(text(part.get("id")) or text(part.get("partID")) or (key, at, line["type"])):
+        kind = line["type"]
+        part = fields(line.get("part"))
+        at = as_time(line.get("timestamp"))
+        part_id = text(part.get("id")) or text(part.get("partID"))
+        if self.is_repeat(part_id or (key, at, kind)):
             return
-        if line["type"] in ("step_start", "error") and not self.is_open(key):
-            self.on_start(key, text(part.get("messageID")), at=at)
+        answer = text(part.get("messageID"))
+        if kind in ("step_start", "error") and not self.is_open(key):
+            self.on_start(key, answer, at=at)
         account = self.on_work(key)
         session = self._session(key)
-        is_late = _is_no_later(at, session.last_error_time)
+        is_late = _is_no_later(at, session.last_error_time)  # Version 2 prints an error before the steps up to it.
         if not is_late:
             account.describe(ended_at=at)
-        account.identify(text(part.get("messageID")))
-        if line["type"] == "error" and at:  # a refused prompt prints no message id
+        account.identify(answer)
+        if kind == "error" and at:  # A refused prompt prints no message id.
             account.identify(key, at.isoformat())
         self._on_step(key, part)
-        if line["type"] == "step_finish":
+        if kind == "step_finish":
             self._on_run_step(key, session, part)
-        if part.get("tool") in ("task", "subagent"):  # a subagent, whose steps are not printed
+        if part.get("tool") in ("task", "subagent"):  # `run` does not print a subagent's steps.
             self.on_uncounted_work(key)
-        if line["type"] == "error":
+        if kind == "error":
             session.last_error_time = at
             account.is_whole = self._on_error(key, fields(line.get("error")))
         elif not is_late:
-            account.is_whole = line["type"] == "step_finish" and part.get("reason") not in ("tool-calls", "unknown")
-            if line["type"] == "step_start":  # The prompt goes on after any error.
+            account.is_whole = _is_a_final_step(kind, part)
+            if kind == "step_start":  # The prompt goes on after any error.
                 account.outcome = Outcome.COMPLETED
 
-    def _on_run_step(self, key: str | None, session: _Session, step: Fields) -> None:
+    def _on_run_step(self, key: str | None, session: _OpenCodeSession, step: Fields) -> None:
         """In version 2, the only sign of a compaction is that the next step has far less input."""
         tokens = readable(normalize, step.get("tokens"))
         if tokens is None or "total" in dig(step, "tokens"):
@@ -155,18 +173,21 @@ class OpenCodeReader(RequestReader):
             self.on_request(key, tokens, model=model, cost=part.get("cost"), request_id=answer)
 
     def _on_error(self, key: str | None, error: Fields) -> bool:
-        """Return whether it ends the prompt. An overflow is followed by a compaction."""
+        """Return whether the error ends the prompt. An overflow is followed by a compaction."""
         if error.get("name") == "ContextOverflowError":
             return False
-        self.on_work(key).outcome = Outcome.CANCELLED if error.get("name") == "MessageAbortedError" else Outcome.FAILED
+        if error.get("name") == "MessageAbortedError":
+            self.on_work(key).outcome = Outcome.CANCELLED
+        else:
+            self.on_work(key).outcome = Outcome.FAILED
         if "type" in error:  # This is version 2, where it may be a compaction that failed.
             self.on_uncounted_work(key)
         else:
-            self.on_refusal(key)  # a request that was billed has had a `step-start`
+            self.on_refusal(key)  # A request that was billed has had a `step-start`.
         return True
 
-    def _session(self, key: str | None) -> _Session:
-        session = self._sessions.get(key) or _Session()
+    def _session(self, key: str | None) -> _OpenCodeSession:
+        session = self._sessions.get(key) or _OpenCodeSession()
         self._sessions.put(key, session)
         return session
 
@@ -174,13 +195,14 @@ class OpenCodeReader(RequestReader):
         session = self._session(key)
         info = fields(event.get("info"))
         match kind:
-            case "session.created" | "session.updated":
-                session.is_known_idle |= kind == "session.created"
-                session.parent = text(info.get("parentID"))
-                session.is_untitled = (text(info.get("title")) or "").startswith("New session - ")
-                if kind == "session.created" and session.parent and key and self.is_open(session.parent):
+            case "session.created":
+                session.is_known_idle = True
+                session.learn(info)
+                if session.parent and key and self.is_open(session.parent):
                     self.on_child(key, session.parent, is_session=True)
-            case "session.status" if fields(event.get("status")).get("type") == "idle":
+            case "session.updated":
+                session.learn(info)
+            case "session.status" if dig(event, "status").get("type") == "idle":
                 return self._on_idle(key, session)
             case "session.status":
                 self._on_busy(key, session)
@@ -190,13 +212,21 @@ class OpenCodeReader(RequestReader):
                 session.is_compacting = False
             case "message.updated" if info.get("role") == "assistant":
                 return self._on_answer(key, session, info)
-            case "message.updated" if text(info.get("id")) not in session.user_messages:
-                session.user_messages.put(text(info.get("id")), Kind.CONTINUATION if session.is_compacting else None)
+            case "message.updated":
+                self._on_user_message(session, text(info.get("id")))
             case "message.part.updated":
                 self._on_part(key, session, fields(event.get("part")))
         return None
 
-    def _on_busy(self, key: str | None, session: _Session) -> None:
+    def _on_user_message(self, session: _OpenCodeSession, message: str | None) -> None:
+        if message in session.user_messages:
+            return
+        if session.is_compacting:
+            session.user_messages.put(message, UserMessage.CONTINUATION)
+        else:
+            session.user_messages.put(message, None)
+
+    def _on_busy(self, key: str | None, session: _OpenCodeSession) -> None:
         if self.is_open(key):
             return
         if session.parent and key:
@@ -204,88 +234,115 @@ class OpenCodeReader(RequestReader):
         else:
             self.on_start(key)
 
-    def _on_idle(self, key: str | None, session: _Session) -> InvocationUsage | None:
-        if self.is_open(key) and self.account(key).invocation_id is None:  # no answer has named its prompt
+    def _on_idle(self, key: str | None, session: _OpenCodeSession) -> InvocationUsage | None:
+        if self.is_open(key) and self.account(key).invocation_id is None:  # No answer has named the prompt.
             self.on_uncounted_work(key)
         session.is_compacting = False
         session.is_known_idle = True
         record = self.on_end(key, at=session.last_time)
-        if record and session.parent and record.outcome == "completed" and not self.is_open(session.parent):
+        if record is None or not session.parent:
+            return record
+        wakes_its_parent = record.outcome is Outcome.COMPLETED and not self.is_open(session.parent)
+        if wakes_its_parent:
             self.on_notice(session.parent, record.parent_id)
         return record
 
-    def _on_answer(self, key: str | None, session: _Session, info: Fields) -> InvocationUsage | None:
+    def _on_answer(self, key: str | None, session: _OpenCodeSession, info: Fields) -> InvocationUsage | None:
         times = fields(info.get("time"))
-        if "completed" in times:  # a repeat of its step, or a fork's history
+        if "completed" in times:  # A completed answer repeats its step, or is a fork's history.
             session.last_time = as_time(times["completed"])
             return None
-        answer, prompt = text(info.get("id")), text(info.get("parentID"))
+        answer = text(info.get("id"))
         if answer in session.models:
             return None
         session.models.put(answer, text(info.get("modelID")))
         self._on_busy(key, session)
         account = self.account(key)
+        prompt = text(info.get("parentID"))
         kind = session.user_messages.get(prompt)
         record = None
         if account.invocation_id is None:
             account.invocation_id = prompt
             account.describe(started_at=as_time(times.get("created")))
-        elif prompt == account.invocation_id or kind is Kind.CONTINUATION or session.parent:
+        elif prompt == account.invocation_id or not session.may_start_an_invocation(prompt):
             return None
-        elif kind is None:  # nothing has told whether that is another prompt
+        elif kind is None:  # No part has told whether this user message is another prompt.
             account.note(Caveat.APPROXIMATE)
         else:
             record = self.on_start(key, prompt, at=as_time(times.get("created")), queued=True)
-        self.account(key).identify(answer)  # which `run` and the log show too
-        if kind is Kind.NOTICE and not session.parent:
-            self.on_notice(key)
-        elif kind is Kind.PROMPT and not session.parent:
-            self.account(key).begin(prompt)  # where a notice was expected
-        is_in_mid_stream = prompt not in session.user_messages or kind is Kind.CONTINUATION
-        if is_in_mid_stream or session.is_untitled:  # the request for a title is in no part
+        self.account(key).identify(answer)  # `run` and the log show the answer's id too.
+        if not session.parent:
+            if kind is UserMessage.NOTICE:
+                self.on_notice(key)
+            elif kind is UserMessage.PROMPT:
+                self.account(key).begin(prompt)  # The invocation may have been opened for a notice that was expected.
+        is_in_mid_stream = prompt not in session.user_messages or kind is UserMessage.CONTINUATION
+        if is_in_mid_stream or session.is_untitled:  # The request for a title is in no part.
             self.on_uncounted_work(key)
         return record
 
-    def _on_part(self, key: str | None, session: _Session, part: Fields) -> None:
+    def _on_part(self, key: str | None, session: _OpenCodeSession, part: Fields) -> None:
         message = text(part.get("messageID"))
-        if part.get("type") == "compaction" and part.get("auto") is True:
+        kind = part.get("type")
+        if kind == "compaction" and part.get("auto") is True:
             session.is_compacting = True
-            session.user_messages.put(message, Kind.CONTINUATION)
+            session.user_messages.put(message, UserMessage.CONTINUATION)
         elif message in session.user_messages:
             self._on_user_part(session, message, part)
-        elif part.get("type") == "text":
+        elif kind == "text":
             self._on_text(session, part)
-        elif part.get("type") not in ("step-start", "step-finish") or self.is_repeat(text(part.get("id"))):
-            return
-        elif self.is_open(key):
-            if message not in session.models:  # its answer was missed, so it may be another prompt's
-                self.account(key).note(Caveat.APPROXIMATE)
-            self.account(key).identify(message)
-            if part["type"] == "step-finish" and session.unended_texts:
-                self.on_uncounted_work(key)
-            session.unended_texts.clear()
-            self._on_step(key, part, session.models.get(message))
-        elif not session.is_known_idle:  # where it is, these are a fork's history
-            self.on_uncounted_work(key)
+        elif kind in ("step-start", "step-finish"):
+            self._on_server_step(key, session, part)
 
-    def _on_text(self, session: _Session, part: Fields) -> None:
+    def _on_server_step(self, key: str | None, session: _OpenCodeSession, part: Fields) -> None:
+        if self.is_repeat(text(part.get("id"))):
+            return
+        if not self.is_open(key):
+            if not session.is_known_idle:  # In a session that is known to be idle, steps are a fork's history.
+                self.on_uncounted_work(key)
+            return
+        account = self.account(key)
+        answer = text(part.get("messageID"))
+        if answer not in session.models:  # The step's answer was missed, so it may be another prompt's.
+            account.note(Caveat.APPROXIMATE)
+        account.identify(answer)
+        if part["type"] == "step-finish" and session.unended_texts:  # A response was dropped, and sent again.
+            self.on_uncounted_work(key)
+        session.unended_texts.clear()
+        self._on_step(key, part, session.models.get(answer))
+
+    def _on_text(self, session: _OpenCodeSession, part: Fields) -> None:
         times = fields(part.get("time"))
         if "start" in times and "end" not in times:
             session.unended_texts.add(text(part.get("id")))
         else:
             session.unended_texts.discard(text(part.get("id")))
 
-    def _on_user_part(self, session: _Session, message: str | None, part: Fields) -> None:
+    def _on_user_part(self, session: _OpenCodeSession, message: str | None, part: Fields) -> None:
         kind = session.user_messages[message]
-        if kind is Kind.CONTINUATION or fields(part.get("metadata")).get("compaction_continue"):
-            kind = Kind.CONTINUATION
+        if kind is UserMessage.CONTINUATION or dig(part, "metadata").get("compaction_continue"):
+            kind = UserMessage.CONTINUATION
         elif part.get("synthetic") is not True:
-            kind = Kind.PROMPT
-        session.user_messages.put(message, kind or Kind.NOTICE)
+            kind = UserMessage.PROMPT
+        elif kind is None:
+            kind = UserMessage.NOTICE
+        session.user_messages.put(message, kind)
 
 
 def _is_no_later(time: datetime | None, other: datetime | None) -> bool:
-    return time is not None and other is not None and time <= other
+    if time is None or other is None:
+        return False
+    return time <= other
+
+
+def _is_a_final_step(kind: object, part: Fields) -> bool:
+    """Whether the output of `run` could end with this line."""
+    return kind == "step_finish" and part.get("reason") not in ("tool-calls", "unknown")
+
+
+def _without_envelope(message: Fields) -> Fields:
+    """`/global/event` wraps each event as a `payload`."""
+    return fields(message.get("payload")) or message
 
 
 def _session_inside(kind: object, event: Fields) -> str | None:

@@ -25,11 +25,11 @@ from .usage import OUTCOMES, cost_of, hides_a_subagent, ids_of, model_of, normal
 _CHANGE_SESSION = ("new_session", "switch_session", "fork", "clone")
 
 
-class Phase(Enum):
-    NO_PROMPT = auto()  # a retry has an `agent_start` too, so only a user message shows that none was missed
+class PromptPhase(Enum):
+    NO_PROMPT = auto()  # A retry has an `agent_start` too, so only a user message shows that a prompt began.
     WORKING = auto()
-    ANSWERED = auto()  # or, with no `agent_settled`, stopped in any way
-    COMPACTING_ALONE = auto()  # a manual compaction has no `agent_settled`
+    ANSWERED = auto()  # In versions with no `agent_settled`, the agent may have stopped in any way.
+    COMPACTING_ALONE = auto()  # A manual compaction has no `agent_settled`.
 
 
 class PiReader(RequestReader):
@@ -37,18 +37,20 @@ class PiReader(RequestReader):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._session: str | None = None  # a process runs one at a time, and events name none
-        self._phase = Phase.NO_PROMPT
+        self._session: str | None = None  # A process runs one session at a time, and its events name none.
+        self._phase = PromptPhase.NO_PROMPT
         self._last_time: datetime | None = None
         self._is_too_old = False
 
     @staticmethod
     @override
     def recognizes(message: Fields) -> bool:
-        if message.get("type") == "session":
+        kind = message.get("type")
+        if kind == "session":
             return "version" in message and "cwd" in message
-        is_response = message.get("type") == "response" and "command" in message
-        return is_response or message.get("type") in ("agent_start", "agent_settled")
+        if kind == "response":
+            return "command" in message
+        return kind in ("agent_start", "agent_settled")
 
     @override
     def implied_session(self) -> str | None:
@@ -67,7 +69,7 @@ class PiReader(RequestReader):
             self._name_session(session_id)
         key = self._session
         match message.get("type"):
-            case "session":  # another process begins
+            case "session":  # Another process begins.
                 record = self._end_what_is_open()
                 self._session = session_id or text(message.get("id"))
                 self._is_too_old = False
@@ -79,16 +81,18 @@ class PiReader(RequestReader):
             case "agent_end" if "willRetry" not in message and self.is_open(key):
                 self._on_old_agent_end(self.account(key))
             case "auto_retry_start" if self.is_open(key):
-                self._phase, self.account(key).is_whole = Phase.WORKING, False
+                self._phase = PromptPhase.WORKING
+                self.account(key).is_whole = False
             case "agent_settled":
                 self._is_too_old = False
-                outcome = Outcome.CANCELLED if message.get("aborted") is True else None
-                return self.on_end(key, outcome, at=self._last_time)
+                if message.get("aborted") is True:
+                    return self.on_end(key, Outcome.CANCELLED, at=self._last_time)
+                return self.on_end(key, at=self._last_time)
             case "message_start" | "message_end":
                 return self._on_message(message["type"], fields(message.get("message")))
             case "compaction_start":
                 return self._on_compaction_start(is_manual=message.get("reason", "manual") == "manual")
-            case "summarization_retry_scheduled" | "auto_compaction_start":  # neither's request is counted
+            case "summarization_retry_scheduled" | "auto_compaction_start":  # Pi counts the request of neither.
                 self.on_uncounted_work(key)
             case "compaction_end":
                 return self._on_compaction_end(fields(message.get("result")))
@@ -108,45 +112,47 @@ class PiReader(RequestReader):
     def _end_what_is_open(self) -> InvocationUsage | None:
         if not self.is_open(self._session):
             return None
-        return self.on_end(self._session, None if self._has_stopped() else Outcome.UNFINISHED)
+        if self._has_stopped():
+            return self.on_end(self._session)
+        return self.on_end(self._session, Outcome.UNFINISHED)
 
     def _on_agent_start(self) -> None:
         if self.is_open(self._session):
             self.account(self._session).is_whole = False
         else:
-            self._phase = Phase.NO_PROMPT
+            self._phase = PromptPhase.NO_PROMPT
             self.on_start(self._session)
 
     def _on_old_agent_end(self, account: RequestAccount) -> None:
         self._is_too_old = True
-        self._phase = Phase.ANSWERED
+        self._phase = PromptPhase.ANSWERED
         account.is_whole = True
         account.note(Caveat.APPROXIMATE)
 
     def _on_response(self, response: Fields) -> InvocationUsage | None:
-        command, data = response.get("command"), fields(response.get("data"))
-        record = None
-        if command == "compact" and data and "usage" not in data:
+        command = response.get("command")
+        data = fields(response.get("data"))
+        lacks_usage = bool(data) and "usage" not in data
+        if command == "compact" and lacks_usage:
             return self._on_old_manual_compaction(data)
+        record = None
         if command in _CHANGE_SESSION and self._has_stopped():
             record = self._end_what_is_open()
         if session_id := text(data.get("sessionId")):
             self._name_session(session_id)
         elif command in _CHANGE_SESSION and not self.is_open(self._session):
-            self._session = None  # it does not say to what
+            self._session = None  # The response does not name the new session.
         return record
 
     def _on_message(self, event: str, message: Fields) -> InvocationUsage | None:
-        key, role = self._session, text(message.get("role"))
+        role = text(message.get("role"))
         identity = tuple(repr(message.get(name)) for name in ("timestamp", "responseId", "toolCallId", "usage"))
-        if self.is_repeat((event, role, identity)):  # events have no id
+        if self.is_repeat((event, role, identity)):  # Events have no id.
             return None
-        # An extension's message is a prompt only if it starts the agent. Otherwise it is a note, which spends nothing.
-        starts_the_agent = self.is_open(key) and self._phase is Phase.NO_PROMPT
         if event == "message_start":
             if role == "assistant":
-                self.on_request_start(key)
-        elif role == "user" or (role == "custom" and starts_the_agent):
+                self.on_request_start(self._session)
+        elif self._is_a_prompt(role):
             return self._on_prompt(message)
         elif role == "assistant":
             self._on_answer(message)
@@ -154,15 +160,23 @@ class PiReader(RequestReader):
             self._on_tool_result(message)
         return None
 
+    def _is_a_prompt(self, role: str | None) -> bool:
+        """An extension's message is a prompt only if it starts the agent. Otherwise it is a note, which is free."""
+        if role == "custom":
+            return self.is_open(self._session) and self._phase is PromptPhase.NO_PROMPT
+        return role == "user"
+
     def _on_prompt(self, message: Fields) -> InvocationUsage | None:
-        key, phase = self._session, self._phase
-        self.on_work(key)
-        self._phase = Phase.WORKING
-        if phase is Phase.WORKING:  # it steers the running work
+        self.on_work(self._session)
+        if self._phase is PromptPhase.WORKING:  # The message steers the running work.
             return None
+        follows_an_answer = self._phase is PromptPhase.ANSWERED
+        self._phase = PromptPhase.WORKING
         at = as_time(message.get("timestamp"))
-        invocation_id = at.isoformat(timespec="milliseconds") if at else None  # a prompt has no other
-        return self.on_start(key, invocation_id, at=at, queued=phase is Phase.ANSWERED)
+        invocation_id = None
+        if at:  # A prompt has no id but its time.
+            invocation_id = at.isoformat(timespec="milliseconds")
+        return self.on_start(self._session, invocation_id, at=at, queued=follows_an_answer)
 
     def _on_answer(self, message: Fields) -> None:
         key, reason = self._session, text(message.get("stopReason"))
@@ -173,45 +187,55 @@ class PiReader(RequestReader):
             self.on_refusal(key)
         else:
             self._count(key, message, model_of(message))
-            if reason in OUTCOMES:  # it was cut, and has what had come, with an output of 1 at most
+            if reason in OUTCOMES:  # The answer was cut. Its usage is what had come, with an output of 1 at most.
                 self.on_uncounted_work(key)
-        if self._phase is Phase.NO_PROMPT:
+        if self._phase is PromptPhase.NO_PROMPT:  # The user message was missed, and perhaps requests with it.
             self.on_uncounted_work(key)
-        self._phase = Phase.ANSWERED if reason in ("stop", "length") else Phase.WORKING
+        if reason in ("stop", "length"):
+            self._phase = PromptPhase.ANSWERED
+        else:
+            self._phase = PromptPhase.WORKING
         self._last_time = _end_of(message)
 
     def _on_tool_result(self, message: Fields) -> None:
-        if message.get("usage") is not None:  # an extension's own model calls
+        if message.get("usage") is not None:  # An extension has called a model itself.
             self.on_work(self._session).keep_unnamed()
             self._count(self._session, message, None, is_sum=True)
         elif hides_a_subagent(message):
             self.on_uncounted_work(self._session)
 
     def _on_compaction_start(self, *, is_manual: bool) -> InvocationUsage | None:
-        record = self._end_what_is_open() if is_manual and self._has_stopped() else None
         if not is_manual:
-            self.on_work(self._session)  # it is part of a prompt, whose start may have been missed
-        elif not self.is_open(self._session):
-            self._phase = Phase.COMPACTING_ALONE
+            self.on_work(self._session)  # The compaction is part of a prompt, whose start may have been missed.
+            return None
+        record = None
+        if self._has_stopped():
+            record = self._end_what_is_open()
+        if not self.is_open(self._session):
+            self._phase = PromptPhase.COMPACTING_ALONE
             self.on_start(self._session)
         return record
 
     def _on_compaction_end(self, result: Fields) -> InvocationUsage | None:
+        """A compaction that failed has no result, and so no usage, even for a request that finished."""
         key = self._session
-        if result and self.is_repeat(_compaction_ids(result)):
-            return None
-        is_alone = self._phase is Phase.COMPACTING_ALONE or not self.is_open(key)
+        is_alone = self._phase is PromptPhase.COMPACTING_ALONE or not self.is_open(key)
         if result:
-            self.on_work(key).identify(*_compaction_ids(result))
+            ids = _compaction_ids(result)
+            if self.is_repeat(ids):
+                return None
+            self.on_work(key).identify(*ids)
         if self.is_open(key):
-            self._count(key, result, None, is_sum=True)  # a failed one has no usage, even for a request that finished
+            self._count(key, result, None, is_sum=True)
         if not is_alone:
             return None
-        self._phase = Phase.NO_PROMPT
-        return self.on_end(key, None if result else Outcome.FAILED)
+        self._phase = PromptPhase.NO_PROMPT
+        if not result:
+            return self.on_end(key, Outcome.FAILED)
+        return self.on_end(key)
 
     def _on_old_manual_compaction(self, result: Fields) -> InvocationUsage | None:
-        if self.is_repeat(_compaction_ids(result)):  # 0.73.1 has had events for it
+        if self.is_repeat(_compaction_ids(result)):  # 0.73.1 has sent events for this compaction already.
             return None
         side = f"{self._session}/side"
         self.on_start(side)
@@ -238,11 +262,15 @@ class PiReader(RequestReader):
 
 
 def _compaction_ids(result: Fields) -> tuple[str | None, str]:
-    """A fork keeps its entries' ids, so the sizes go with it."""
+    """A fork keeps its entries' ids, so a compaction is known by its entry and its sizes."""
     sizes = result.get("tokensBefore"), dig(result, "usage").get("output")
-    return text(result.get("firstKeptEntryId")), "-".join(str(size).removesuffix(".0") for size in sizes if size) or "0"
+    spelled = [str(size).removesuffix(".0") for size in sizes if size]
+    return text(result.get("firstKeptEntryId")), "-".join(spelled) or "0"
 
 
 def _end_of(answer: Fields) -> datetime | None:
-    started, took = as_seconds(answer.get("timestamp")), as_seconds(answer.get("durationMs"))
-    return None if started is None or took is None else as_time(started + took, per_second=1)
+    started = as_seconds(answer.get("timestamp"))
+    took = as_seconds(answer.get("durationMs"))
+    if started is None or took is None:
+        return None
+    return as_time(started + took, per_second=1)
