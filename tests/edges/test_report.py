@@ -154,7 +154,17 @@ def test_a_report_that_reaches_deleted_logs_says_how_to_keep_them(
 @pytest.mark.parametrize("variable", [name for format in FORMATS for name in format.variables])
 def test_a_variable_that_names_no_folder_is_named(run, variable, tmp_path, monkeypatch):
     monkeypatch.setenv(variable, f"{tmp_path}/a,{tmp_path}/b")
-    assert f"turnmeter: {variable} must be one path" in run("--logs")[2]
+    assert re.search(f"by {variable} they are in .*It takes one path", run("--logs")[2])
+    for folder, fault in [("typo", "does not exist"), ("empty", "(holds none|does not exist)")]:
+        (tmp_path / "empty").mkdir(exist_ok=True)
+        monkeypatch.setenv(variable, str(tmp_path / folder))
+        assert re.search(f"by {variable} they are in .*, which {fault}\n", run("--logs")[2])
+
+
+@pytest.mark.parametrize("folder", [".", "..", "projects"])
+def test_a_variable_may_name_a_folder_inside_or_around_a_home(run, folder, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(LOGS["claude/fork"].home / folder))
+    assert run("--logs", "--no-cache")[::2] == (0, "")
 
 
 def test_under_cron_the_error_for_empty_input_names_the_option():

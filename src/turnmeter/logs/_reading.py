@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date
+from glob import iglob
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -34,10 +35,23 @@ def existing_default_folders() -> list[str]:
     """A harness that is not installed is passed over, but not in silence if a variable says where it is."""
     for format in FORMATS:
         variable = next(filter(os.environ.get, format.variables), None)
-        if variable and not format.home().exists():
-            words = "%s must be one path: %r does not exist, so the logs of %s are left out"
-            logger.warning(words, variable, str(format.home()), format.harness)
+        if variable and (fault := _fault_of_the_home(format)):
+            words = "the logs of %s are left out: by %s they are in %r, which %s"
+            logger.warning(words, format.harness, variable, str(format.home()), fault)
     return [str(folder) for folder in default_folders() if folder.exists()]
+
+
+def _fault_of_the_home(format: LogFormat[Any]) -> str | None:
+    home = format.home()
+    if home.is_dir():
+        patterns = [*format.folders, "**/*.jsonl*"]  # A variable may also name a folder inside or around a home.
+        may_hold_logs = any(any(iglob(pattern, root_dir=home, recursive=True)) for pattern in patterns)
+        return None if may_hold_logs else "holds none"
+    if home.exists():
+        return None
+    if "," in str(home):
+        return "does not exist. It takes one path, and no list"
+    return "does not exist"
 
 
 def read_all(roots: Sequence[str], since: date | None = None) -> Iterator[InvocationUsage]:
