@@ -345,6 +345,26 @@ def test_a_gemini_subagent_that_broke_off_may_have_lost_a_response(state, caveat
     assert spend(tmp_path) == [(321, caveat)]
 
 
+@pytest.mark.parametrize(("ending", "caveat"), [([answer(20, 20)], None), ([], "partial")])
+def test_an_unmarked_gemini_subagent_is_not_doubled_as_exact_beside_a_history(ending, caveat, tmp_path, run):
+    def report(*inputs):
+        records = map(json.loads, run("--json", *inputs)[1].splitlines())
+        return [(record["tokens"]["input"], record.get("tokensCaveat")) for record in records]
+
+    home = tmp_path / "home"
+    main = [gemini(1), answer(2, 1, "cli_help"), *ending, gemini(21), answer(22, 5)]
+    parent = write(home / f"{CHAT}.json", chat(0, *main))
+    write(home / f"{CHAT}2.json", chat(3, gemini(3), answer(4, 300)))
+    (home / "tmp/app/.project_root").write_text("/app")
+    first = (301 + 20 * len(ending), caveat)
+    history = run("--json", home)[1].encode()
+    assert report(history) == report(history, home) == [first, (5, None)]
+    parent.unlink()
+    longer = history + run("--json", home)[1].encode()
+    assert set(report(history, home)) == set(report(longer)) == {first, (300, "shared"), (5, None)}
+    assert (300, "shared") in report(longer.replace(b',"project":"/app"', b""))
+
+
 def test_a_later_file_of_a_gemini_session_is_no_subagent(tmp_path):
     write(tmp_path / f"{CHAT}.json", chat(0, gemini(1), answer(2, 1)))
     write(tmp_path / f"{CHAT}2.json", chat(30, gemini(31), answer(32, 20)))

@@ -8,6 +8,7 @@ two the larger. But one invocation can have two keys, so each session is then go
   smaller is `shared`.
 - Where a log has less of a prompt than it once had, the rest may have moved. If the log knows that it lacks something,
   the `unprompted` records are `shared`. So is the prompt, unless it was exact and that explains it.
+- Where a subagent's file can pass for a prompt's, a prompt that starts within another is `shared`.
 - Beside its session's log, a stream's record is joined with one that has the same counts. Otherwise it is `shared`.
 - The second of two equal records with no key is `shared`.
 """
@@ -15,6 +16,7 @@ two the larger. But one invocation can have two keys, so each session is then go
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
+from itertools import chain, permutations
 
 from .._values.records import Caveat, InvocationUsage, Outcome, is_better
 from .._values.sums import add_caveats
@@ -23,6 +25,7 @@ from ..logs._formats import FORMATS
 from ..logs._settle import completed
 
 _IS_RESTORED = {format.harness: format.is_restored for format in FORMATS if format.is_restored}
+_HAVE_UNMARKED_SUBAGENTS = {format.harness for format in FORMATS if format.has_unmarked_subagents}
 _WRITTEN_WITHIN = 1  # A harness's database may get a request a second later than its log does.
 
 Session = tuple[str, str | None]  # the harness and the id
@@ -131,6 +134,8 @@ def _find_doubles(session: list[_Invocation]) -> None:
     _drop_answered_prompts(session)
     _match_restored_prompts(session)
     _doubt_moved_spend(session)
+    if session[0].record.harness in _HAVE_UNMARKED_SUBAGENTS:
+        _doubt_inner_prompts(session)
     if any(each.logged for each in session):
         _match_streamed_prompts(session)
     _doubt_repeats(session)
@@ -185,6 +190,19 @@ def _doubt_moved_spend(session: list[_Invocation]) -> None:
             invocation.may_be_doubled = True
 
 
+def _doubt_inner_prompts(session: list[_Invocation]) -> None:
+    """A subagent looks like a prompt while its parent's file is gone, or does not yet tell of it.
+
+    A history's records with no project pass for a stream's, so those are also compared with each other.
+    """
+    logged = [each for each in session if each.logged and not each.is_doubled]
+    streamed = [each for each in session if not each.logged and not each.is_doubled]
+    for inner, outer in chain(permutations(logged, 2), permutations(streamed, 2)):
+        are_of_one_reading = inner.is_in_a_log and outer.is_in_a_log
+        if not are_of_one_reading and _starts_within(inner.record, outer.record):
+            inner.may_be_doubled = True
+
+
 def _match_streamed_prompts(session: list[_Invocation]) -> None:
     """A stream and a log credit background work and titles differently, and may have no id in common."""
     standing = [each for each in session if not each.is_doubled]
@@ -237,6 +255,13 @@ def _starts_during(record: InvocationUsage, other: InvocationUsage) -> bool:
         return False
     seconds = (record.started_at - other.started_at).total_seconds()
     return 0 <= seconds <= (other.duration or 0) + _WRITTEN_WITHIN
+
+
+def _starts_within(record: InvocationUsage, other: InvocationUsage) -> bool:
+    """Unlike `_starts_during`, it is false of a prompt that follows the other at once."""
+    if record.started_at is None or other.started_at is None:
+        return False
+    return 0 < (record.started_at - other.started_at).total_seconds() < (other.duration or 0)
 
 
 def _has_finished(record: InvocationUsage) -> bool:

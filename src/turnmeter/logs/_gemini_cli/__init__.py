@@ -37,4 +37,5 @@ FORMAT: LogFormat[GeminiLog] = LogFormat(
     identify_named=identify_named,
     sessions=_sessions,
     read=read,
+    has_unmarked_subagents=True,  # In February 2026, only its parent's file told that a file was a subagent's.
 )

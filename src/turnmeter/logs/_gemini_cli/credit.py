@@ -84,6 +84,7 @@ class _Conversation:
         if message.kind is Kind.PROMPT:
             self._starts.append((message.time, self._prompts.start(at, message_id)))
         prompt = self._prompts.latest(at)
+        prompt.describe(ended_at=as_time(message.last_time))  # A tool, such as a subagent, ends after its message.
         self._follow(prompt, message)
         _count(prompt, message)
         for call in message.calls:
