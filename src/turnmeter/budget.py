@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple, SupportsFloat
 
 from ._values.money import to_dollars, to_units
-from ._values.records import Caveat, InvocationUsage, merit, require_record
+from ._values.records import Caveat, InvocationUsage, Merit, merit, require_record
 from ._values.shapes import as_cost
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class Budget:
         self._allowance = None if allowance is None else to_units(allowance)
         self._counted = _Spend(0)
         self._held: dict[str | None, _Spend] = {}  # the open blocks of the tap, by key. `_counted` includes them.
-        self._by_key: dict[str, tuple[tuple[float, ...], _Spend]] = {}  # with the merit of the record that stands
+        self._by_key: dict[str, tuple[Merit, _Spend]] = {}  # with the merit of the record that stands
         self._lock = threading.Lock()
 
     def add(self, record: InvocationUsage) -> None:
@@ -110,7 +110,7 @@ class Budget:
         if record.key not in self._by_key:
             return _Spend(0)
         standing, spend = self._by_key[record.key]
-        return spend if merit(record) > standing else None
+        return spend if merit(record).beats(standing) else None
 
     def _spend(self, record: InvocationUsage, *, is_finished: bool) -> _Spend:
         require_record(record)

@@ -87,6 +87,11 @@ def test_a_record_with_a_known_key_counts_once():
     assert spent(record(3), record(3)) == 6
 
 
+def test_a_lower_bound_stands_against_a_smaller_figure_with_its_key():
+    at_least, smaller = record(5, key="k", tokens_caveat="partial"), record(3, key="k")
+    assert [spent(at_least, smaller), spent(smaller, at_least)] == [5, 5]
+
+
 def test_an_unpriced_model_leaves_the_priced_one_counted():
     mixed = record(8, models=[{"model": model, "tokens": tokens(4, 0)} for model in ("m", "no-such-model")])
     assert (spent(mixed), spent(mixed, allowance=1)) == (math.inf, 5)

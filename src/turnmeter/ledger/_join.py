@@ -63,7 +63,8 @@ def _takes_the_lead(new: Part, old: Part, neighbours_of: Neighbours) -> bool:
 def _is_as_sure(new: InvocationUsage, old: InvocationUsage) -> bool:
     if old.tokens is None or new.tokens_caveat is Caveat.PARTIAL:
         return False
-    return merit(new)[:2] == merit(old)[:2]
+    ours, theirs = merit(new), merit(old)
+    return ours.is_finished == theirs.is_finished and ours.exact_figures == theirs.exact_figures
 
 
 def _better_log(old: Part, charged: InvocationUsage | None, new: Part) -> InvocationUsage | None:
