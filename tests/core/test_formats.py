@@ -89,7 +89,7 @@ def test_state_of_a_newer_format_is_refused():
         MeterState.model_validate_json('{"version": 2, "harness": "claude", "sessions": []}')
 
 
-@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0", "0.4.0"])
 def test_what_a_release_stored_opens_whole(release):
     for model, file in ((InvocationUsage, f"record-{release}.json"), (MeterState, f"state-{release}.json")):
         text = (STORED / file).read_text()
