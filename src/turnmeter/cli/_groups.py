@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 from .._values.money import to_dollars, to_units
 from .._values.records import Caveat, InvocationUsage, ModelUsage
-from .._values.sums import Tally, add_caveats, caveat_in_a_sum
+from .._values.sums import Tally, caveat_in_a_sum
 from .._values.tokens import NO_TOKENS
-from ._pricing import Price, Pricing, share_of, shares
+from ._pricing import Pricing, share_of, shares
 
 if TYPE_CHECKING:
-    from ..prices import CostEstimate
+    from ..prices import CostEstimate, Line
+    from ..prices._charges import ChargeSum
 
 PERIODS: dict[str, Callable[[date], str]] = {
     "day": lambda day: day.isoformat(),
@@ -38,32 +39,32 @@ class Sum:
         self.tally = Tally()
         self.first: InvocationUsage | None = None
         self.unpriced: set[str] = set()  # models that have tokens and no price
-        self._amounts: list[CostEstimate] = []  # added up when they are asked for, or have become many
-        self._price_caveat: Caveat | None = None
+        self._charges: ChargeSum | None = None
         self._flagged_costs: Counter[Caveat] = Counter()  # in units
         self._flagged_prices: Counter[Caveat] = Counter()
 
-    def add(self, record: InvocationUsage, prices: list[Price]) -> None:
+    def add(self, record: InvocationUsage, lines: "list[Line]") -> None:
         self.tally.add(record)
         self.first = self.first or record
         if record.cost and record.cost_caveat:
             self._flagged_costs[record.cost_caveat] += to_units(record.cost)
-        for price in prices:
-            self._add_price(price, record)
-        if len(self._amounts) > 100:
-            self._add_up()
+        for line in lines:
+            self._add_line(line, record)
 
-    def _add_price(self, price: Price, record: InvocationUsage) -> None:
-        amount = price.amount
-        if amount is None:
-            self._price_caveat = add_caveats(self._price_caveat, caveat_in_a_sum(None, record.tokens_caveat))
+    def _add_line(self, line: "Line", record: InvocationUsage) -> None:
+        if self._charges is None:
+            from ..prices._charges import ChargeSum  # There are lines only with the extra.
+
+            self._charges = ChargeSum()
+        charge = line.charge
+        self._charges.add(charge)
+        if charge is None:
+            self._charges.note(caveat_in_a_sum(None, record.tokens_caveat))
             if record.tokens:
-                self.unpriced.add(price.model)
-            return
-        self._amounts.append(amount)
-        if amount.caveat:
-            self._price_caveat = add_caveats(self._price_caveat, caveat_in_a_sum(amount, amount.caveat))
-            self._flagged_prices[amount.caveat] += to_units(amount.flagged)
+                self.unpriced.add(line.model)
+        elif charge.caveat:
+            self._charges.note(caveat_in_a_sum(charge, charge.caveat))
+            self._flagged_prices[charge.caveat] += to_units(charge.flagged)
 
     @property
     def cost_caveat(self) -> Caveat | None:
@@ -74,14 +75,7 @@ class Sum:
 
     @property
     def price(self) -> "CostEstimate | None":
-        return self._add_up() if self._amounts else None
-
-    def _add_up(self) -> "CostEstimate":
-        from ..prices._charges import add_charges  # There are amounts only with the extra.
-
-        if len(self._amounts) > 1 or self._amounts[0].caveat is not self._price_caveat:
-            self._amounts = [add_charges(self._amounts, self._price_caveat)]
-        return self._amounts[0]
+        return self._charges.total() if self._charges else None
 
     @property
     def dollars(self) -> float | None:
@@ -103,20 +97,20 @@ class Groups:
         self._sums: defaultdict[Key, Sum] = defaultdict(Sum)
 
     def add(self, record: InvocationUsage) -> None:
-        prices = self._pricing.of(record)
-        self.total.add(record, prices)
+        lines = self._pricing.of(record)
+        self.total.add(record, lines)
         started = local_time(record.started_at)
         names = {"session": record.session_id, "project": record.project, "harness": record.harness}
         if started:
             names |= {period: PERIODS[period](started.date()) for period in self.by if period in PERIODS}
         if "model" not in self.by:
-            self._sums[tuple(map(names.get, self.by))].add(record, prices)
+            self._sums[tuple(map(names.get, self.by))].add(record, lines)
             return
         # A fee that is no one model's has a price and no share.
-        by_model = {model: share_of(record, ModelUsage(model=model, tokens=NO_TOKENS)) for model, _ in prices}
+        by_model = {line.model: share_of(record, ModelUsage(model=line.model, tokens=NO_TOKENS)) for line in lines}
         for model, share in (by_model | shares(record)).items():
             names["model"] = model or None
-            self._sums[tuple(map(names.get, self.by))].add(share, [price for price in prices if price.model == model])
+            self._sums[tuple(map(names.get, self.by))].add(share, [line for line in lines if line.model == model])
 
     def in_order(self) -> list[tuple[Key, Sum]]:
         groups = self._by_name()

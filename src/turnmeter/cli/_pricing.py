@@ -2,19 +2,14 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from .._values.records import NO_MODEL, InvocationUsage, ModelUsage
 from .._values.tokens import NO_TOKENS, UsageError
 from ._text import complain
 
 if TYPE_CHECKING:
-    from ..prices import CostEstimate, Prices
-
-
-class Price(NamedTuple):
-    model: str
-    amount: "CostEstimate | None"
+    from ..prices import CostEstimate, Line, Prices
 
 
 class Pricing:
@@ -47,15 +42,17 @@ class Pricing:
     def estimate(self, record: InvocationUsage) -> "CostEstimate | None":
         return self._prices.estimate(record, model=self._model) if self._prices else None
 
-    def of(self, record: InvocationUsage) -> list[Price]:
-        """A price for each model. There are none without the `prices` extra."""
+    def of(self, record: InvocationUsage) -> "list[Line]":
+        """A line for each model. There are none without the `prices` extra."""
         if self._prices is None:
             return []
         if self.apart and self._model:
-            return [Price(model, self.estimate(share)) for model, share in shares(record).items()]
+            from ..prices import Line  # The extra is known to be there.
+
+            return [Line(model=model, charge=self.estimate(share)) for model, share in shares(record).items()]
         if self.apart:
             record = record.model_copy(update={"cost": None})
-        return [Price(line.model, line.charge) for line in self._prices.lines(record)]
+        return self._prices.lines(record)
 
 
 def download_prices() -> None:

@@ -1,14 +1,15 @@
 """Amounts of money with their caveats, and their sums by model."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Annotated, Any
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from .._values.money import add_costs, to_dollars, to_units
+from .._values.money import to_dollars, to_units
 from .._values.records import NO_MODEL, Caveat, Cost, StoredTokens
 from .._values.sums import add_caveats
-from .._values.tokens import Maybe, Value, has_tokens, sum_tokens
+from .._values.tokens import Maybe, TokenUsage, Value, has_tokens
 
 
 class CostEstimate(Value):
@@ -32,14 +33,18 @@ class CostEstimate(Value):
     @model_serializer(mode="wrap")
     def _leave_out_a_zero(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         written: dict[str, Any] = serialize(self)
-        if not self.flagged and not (self.caveat and self.low):  # else it would be read back as all of `low`
+        is_needed = self.caveat is not None and self.low > 0  # Without it, all of `low` would be read back as flagged.
+        if not self.flagged and not is_needed:
             written.pop("flagged", None)
         return written
 
     def __add__(self, other: "CostEstimate") -> "CostEstimate":
         if not isinstance(other, CostEstimate):
             return NotImplemented
-        return add_charges((self, other))
+        both = ChargeSum()
+        both.add(self)
+        both.add(other)
+        return both.estimate()
 
     def __radd__(self, other: int) -> "CostEstimate":
         return self if other == 0 else NotImplemented
@@ -53,26 +58,51 @@ class Line(Value):
     charge: Maybe[CostEstimate] = None
 
 
-def add_charges(charges: Collection[CostEstimate], caveat: Caveat | None = None) -> CostEstimate:
-    for charge in charges:
-        caveat = add_caveats(caveat, charge.caveat)
-    return CostEstimate(
-        low=add_costs(charge.low for charge in charges),
-        high=add_costs(charge.high for charge in charges),
-        caveat=caveat,
-        reported=all(charge.reported for charge in charges),
-        flagged=add_costs(charge.flagged for charge in charges),
-    )
+class ChargeSum:
+    """A sum of charges in the making. It is kept in whole units, so it neither drifts nor grows with their number."""
+
+    def __init__(self) -> None:
+        self._charges = 0
+        self._last: CostEstimate | None = None
+        self._low = self._high = self._flagged = 0
+        self._caveat: Caveat | None = None
+        self._is_reported = True
+
+    def add(self, charge: CostEstimate | None) -> None:
+        """Spend that has no charge makes the sum a lower bound."""
+        if charge is None:
+            self.note(Caveat.PARTIAL)
+            return
+        self._charges += 1
+        self._last = charge
+        self._low += to_units(charge.low)
+        self._high += to_units(charge.high)
+        self._flagged += to_units(charge.flagged)
+        self._is_reported &= charge.reported
+        self.note(charge.caveat)
+
+    def note(self, caveat: Caveat | None) -> None:
+        self._caveat = add_caveats(self._caveat, caveat)
+
+    def total(self) -> CostEstimate | None:
+        """The sum, or `None` if nothing had a charge."""
+        if self._last is None:
+            return None
+        if self._charges == 1 and self._last.caveat is self._caveat:  # A harness's cost keeps all its digits.
+            return self._last
+        return self.estimate()
+
+    def estimate(self) -> CostEstimate:
+        low, high, flagged = to_dollars(self._low), to_dollars(self._high), to_dollars(self._flagged)
+        return CostEstimate(low=low, high=high, flagged=flagged, caveat=self._caveat, reported=self._is_reported)
 
 
 def total_charge(lines: Collection[Line]) -> CostEstimate | None:
     """The sum of the lines that have a charge. It is a lower bound if some have none."""
-    charges = [line.charge for line in lines if line.charge]
-    if not charges:
-        return None
-    if len(lines) == 1:
-        return charges[0]
-    return add_charges(charges, Caveat.PARTIAL if len(charges) < len(lines) else None)
+    charges = ChargeSum()
+    for line in lines:
+        charges.add(line.charge)
+    return charges.total()
 
 
 def with_unsplit(lines: list[Line], charge: CostEstimate) -> list[Line]:
@@ -82,7 +112,7 @@ def with_unsplit(lines: list[Line], charge: CostEstimate) -> list[Line]:
     line = by_model.get(model)
     if line is None:
         by_model[model] = Line(model=model, charge=charge)
-    elif line.charge:  # one that has no price stays so
+    elif line.charge:  # A line that has no price stays without one.
         by_model[model] = Line(model=model, tokens=line.tokens, charge=line.charge + charge)
     return [*by_model.values()]
 
@@ -111,21 +141,20 @@ def is_unpriced(lines: Collection[Line]) -> bool:
 
 def add_lines(lines: Iterable[Line]) -> list[Line]:
     """One line for each model, in the order of their names. A model that spent nothing at all has none."""
-    by_model: dict[str, list[Line]] = {}
+    charges: defaultdict[str, ChargeSum] = defaultdict(ChargeSum)
+    tokens: dict[str, TokenUsage] = {}
     for line in filter(shows_spend, lines):
-        parts = by_model.setdefault(line.model, [])
-        parts.append(line)
-        if len(parts) == 1000:  # so that a long history takes little memory
-            parts[:] = [_as_one(parts)]
-    return [_as_one(by_model[model]) for model in sorted(by_model)]
+        charges[line.model].add(line.charge)
+        if line.tokens is None:
+            continue
+        if line.model in tokens:
+            tokens[line.model] += line.tokens
+        else:
+            tokens[line.model] = line.tokens
+    return [Line(model=model, tokens=tokens.get(model), charge=charges[model].total()) for model in sorted(charges)]
 
 
 def shows_spend(line: Line) -> bool:
     if line.charge is None or has_tokens(line.tokens):
         return True
     return line.charge.high > 0 or line.charge.caveat is not None
-
-
-def _as_one(parts: list[Line]) -> Line:
-    tokens = [part.tokens for part in parts if part.tokens]
-    return Line(model=parts[0].model, tokens=sum_tokens(tokens) if tokens else None, charge=total_charge(parts))
