@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from turnmeter.kit import version_numbers
 
+from .usage import OLDEST_EXACT
+
 
 class Version(NamedTuple):
     since: tuple[int, ...]
@@ -16,7 +18,7 @@ class Version(NamedTuple):
 
 VERSIONS = (
     Version((0,), clear_keeps_totals=True, resume_keeps_totals=False, estimates_aborted=False, is_exact=False),
-    Version((2, 1), clear_keeps_totals=True, resume_keeps_totals=False, estimates_aborted=False),
+    Version(OLDEST_EXACT, clear_keeps_totals=True, resume_keeps_totals=False, estimates_aborted=False),
     Version((2, 1, 212), clear_keeps_totals=False, resume_keeps_totals=False, estimates_aborted=False),
     Version((2, 1, 277), clear_keeps_totals=False, resume_keeps_totals=True, estimates_aborted=False),
     Version((2, 1, 286), clear_keeps_totals=False, resume_keeps_totals=True, estimates_aborted=True),

@@ -1,4 +1,4 @@
-"""Claude Code's two shapes of usage: the API's own, and the rows of `modelUsage`."""
+"""What Claude Code's stream and its logs have in common. Usage has two shapes: the API's, and a `modelUsage` row."""
 
 import re
 
@@ -7,6 +7,8 @@ from turnmeter.apis.anthropic import COUNTS as API_COUNTS
 from turnmeter.apis.anthropic import top_level
 from turnmeter.kit import Baseline, Fields, as_cost, disjoint_tokens, fields, knows, read_counts, readable, text
 
+OLDEST_EXACT = (2, 1)  # Earlier versions make requests that they neither print nor log.
+SYNTHETIC_MODEL = "<synthetic>"  # The CLI wrote a message with this model itself, and made no request for it.
 ZERO_TOTALS = Baseline(tokens={}, cost=0.0, cost_by_model={})  # where a new session starts
 NOTHING = disjoint_tokens(0, 0, 0, 0)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from turnmeter import Caveat, Outcome
-from turnmeter.adapters.claude.usage import api_tokens
+from turnmeter.adapters.claude.usage import OLDEST_EXACT, SYNTHETIC_MODEL, api_tokens
 from turnmeter.kit import Fields, dig, fields, is_older, items, text
 
 from .._files import lines
@@ -26,7 +26,6 @@ from .events import (
 )
 from .files import ClaudeLog
 
-_OLDEST_EXACT = (2, 1)  # earlier versions make requests that they do not log
 _QUICKEST_AGENT_HOOK = 100  # milliseconds
 _END_OF_TIME = datetime.max.isoformat()
 
@@ -208,7 +207,7 @@ class Transcript:
         message, uuid = fields(line.get("message")), text(line.get("uuid"))
         if self._response and not _goes_on(self._response, message):
             self._end_response()
-        if message.get("model") == "<synthetic>":
+        if message.get("model") == SYNTHETIC_MODEL:
             if line.get("apiErrorStatus"):
                 self._refuse(uuid)
             if line.get("isApiErrorMessage"):
@@ -232,7 +231,7 @@ class Transcript:
             message_id,
             attempt=text(line.get("requestRef")),
             is_sidechain=line.get("isSidechain") is True,
-            is_too_old=is_older(line.get("version"), _OLDEST_EXACT),
+            is_too_old=is_older(line.get("version"), OLDEST_EXACT),
         )
         self._add(self._response)
         return self._response
