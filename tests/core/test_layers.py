@@ -18,6 +18,7 @@ ON_THE_KIT = ["apis", "adapters"]
 EDGES = ["_extras", "logs", "otel", "prices", "budget", "ledger", "tap", "testing", "cli", "__main__"]
 LAYERS = [*CORE, "apis", "adapters", *EDGES]  # each imports only from those before it
 SHARED_READINGS = {
+    ("adapters.acp", "adapters.claude"),
     ("adapters.claude", "apis.anthropic"),
     ("adapters.copilot", "apis.openai"),
     ("adapters.deepagents", "apis.anthropic"),

@@ -54,6 +54,14 @@ def test_a_subagents_file_alone_is_unprompted(name):
     assert [(record.unprompted, record.requests) for record in logs.read(file)] == [(True, 1)]
 
 
+@pytest.mark.parametrize(("kind", "unprompted"), [("human", False), ("unclassified", False), ("peer", True)])
+def test_a_prompt_is_the_users_unless_its_origin_names_another_sender(kind, unprompted, copy):
+    home = copy("claude/killed")
+    for file in home.rglob("*.jsonl"):
+        rewrite(file, lambda entries: [entry | {"origin": {"kind": kind}} for entry in entries])
+    assert {record.unprompted for record in logs.read(home)} == {unprompted}
+
+
 def test_spend_that_only_the_saved_totals_hold_is_unprompted():
     records = [*logs.read(LOGS["claude/tui-commands"].home)]
     requests = [request for invocation in LOGS["claude/tui-commands"].invocations for request in invocation["requests"]]

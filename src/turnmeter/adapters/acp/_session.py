@@ -7,6 +7,7 @@ protocol 2. Cost is a running total in `usage_update`, whose `used` is a gauge o
 from typing_extensions import override
 
 from turnmeter import Caveat, InvocationUsage, Outcome, SessionAccount
+from turnmeter.adapters.claude.usage import is_not_the_users
 from turnmeter.kit import Baseline, Fields, as_cost, dig, fields, has_tokens
 
 from ._counting import Counting, Ending
@@ -15,7 +16,8 @@ from ._prompts import WaitingPrompt, WaitingPrompts
 from ._signs import Peers, SessionPhase, Sign
 
 _BUSY_STATES = ("running", "requires_action")
-_NOT_THE_USER = ("task-notification", "peer", "coordinator", "observer", "observer-activity")
+# claude-agent-acp answers the client's prompt with a turn that has one of these origins.
+_ORIGINS_OF_A_PROMPT = ("channel", "auto-continuation")
 
 
 class AcpSession(SessionAccount):
@@ -241,7 +243,8 @@ class AcpSession(SessionAccount):
             self._counting.on_cost(fields(update["cost"]))
         elif update.get("used") == 0 and self._profile.clear_options:
             self._on_empty_context()
-        if dig(update, "_meta", "_claude/origin").get("kind") in _NOT_THE_USER:
+        origin = dig(update, "_meta", "_claude/origin")
+        if is_not_the_users(origin) and origin["kind"] not in _ORIGINS_OF_A_PROMPT:
             if self._peers.protocol == 1:
                 self._signs.add(Sign.BACKGROUND)
             elif not self.prompts:

@@ -22,6 +22,15 @@ _ROW = (
     "cacheCreationEphemeral1hInputTokens",
 )
 _CLAUDE_MODEL = re.compile("claude-.*(opus|sonnet|haiku)")
+_NOT_THE_USER = (
+    "task-notification",
+    "auto-continuation",
+    "peer",
+    "coordinator",
+    "observer",
+    "observer-activity",
+    "channel",
+)
 
 
 @knows(*_ROW, *API_COUNTS)
@@ -70,6 +79,11 @@ def is_same_model(answered: str, priced: str) -> bool:
         return True
     priced = priced.removesuffix("[1m]").replace("@", "-")
     return answered in priced or priced in answered
+
+
+def is_not_the_users(origin: object) -> bool:
+    """Whether a message's `origin` names another sender. With none, or one of an unknown kind, it is the user's."""
+    return fields(origin).get("kind") in _NOT_THE_USER
 
 
 def web_searches(rows: object) -> dict[str, int]:

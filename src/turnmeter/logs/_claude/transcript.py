@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from turnmeter import Caveat, Outcome
-from turnmeter.adapters.claude.usage import OLDEST_EXACT, SYNTHETIC_MODEL, api_tokens
+from turnmeter.adapters.claude.usage import OLDEST_EXACT, SYNTHETIC_MODEL, api_tokens, is_not_the_users
 from turnmeter.kit import Fields, dig, fields, is_older, items, text
 
 from .._files import lines
@@ -195,7 +195,7 @@ class Transcript:
         task = None
         if is_notice and (named := _TASK_ID.search(words)):
             task = named[1]
-        is_unprompted = is_notice or dig(line, "origin").get("kind") not in (None, "human")
+        is_unprompted = is_notice or is_not_the_users(line.get("origin"))
         session_id, cwd = text(line.get("sessionId")), text(line.get("cwd"))
         self._add(PromptStart(self._time, uuid, session_id, cwd, is_unprompted, task))
         if self._manual_compaction:
