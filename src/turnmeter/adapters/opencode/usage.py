@@ -6,12 +6,14 @@ from turnmeter.kit import Fields, convention, details, dig, disjoint_tokens, kno
 _usage_fields = convention("cache")
 
 
-@knows()  # none of its names has "token" in it
+@knows()  # None of its names has "token" in it.
 def normalize(usage: object) -> TokenUsage:
     raw = _usage_fields(usage)
     input, output, reasoning, total = read_counts(raw, ("input", "output", "reasoning", "total"), 3)
     read, write = read_counts(details(raw, "cache"), ("read", "write"), 2)
-    if total != input + output + read + write or reasoning > output:  # up to 1.2.27, OpenAI's reasoning is inside
+    # Up to 1.2.27, OpenAI's reasoning is inside `output`, and only the total shows that.
+    is_reasoning_inside = total == input + output + read + write and reasoning <= output
+    if not is_reasoning_inside:
         output += reasoning
     tokens = disjoint_tokens(input, output, read, write, reasoning)
     if total and total != tokens.total:

@@ -33,15 +33,19 @@ def model_of(answer: Fields) -> str | None:
 
 
 def ids_of(answer: Fields, session_id: str | None) -> tuple[str | None, str | None]:
-    """Some providers' ids are short, so the time goes with it. A refusal has none, nor has any answer in 0.52.12."""
+    """An answer's id and time, since some providers' ids are short. A refusal has no id, nor has 0.52.12 any."""
+    answer_id = text(answer.get("responseId")) or session_id
     time = as_time(answer.get("timestamp"))
-    return text(answer.get("responseId")) or session_id, time.isoformat(timespec="milliseconds") if time else None
+    if time is None:
+        return answer_id, None
+    return answer_id, time.isoformat(timespec="milliseconds")
 
 
 def was_refused(answer: Fields) -> bool:
     if "responseId" in answer or dig(answer, "usage").get("totalTokens"):
         return False
-    return _HTTP_STATUS.match(text(answer.get("errorMessage")) or "") is not None
+    said = text(answer.get("errorMessage")) or ""
+    return _HTTP_STATUS.match(said) is not None
 
 
 def hides_a_subagent(result: Fields) -> bool:
