@@ -36,12 +36,16 @@ _NOT_THE_USER = (
 @knows(*_ROW, *API_COUNTS)
 def normalize(usage: object) -> TokenUsage:
     raw = fields(usage)
-    return _row(raw) if "cacheCreationInputTokens" in raw else _api(usage)
+    if "cacheCreationInputTokens" in raw:
+        return _row(raw)
+    return _api(usage)
 
 
 def _api(usage: object) -> TokenUsage:
     tokens = top_level(usage)
-    return tokens if tokens.cache else tokens.model_copy(update={"cache": CacheUsage()})
+    if tokens.cache:
+        return tokens
+    return tokens.model_copy(update={"cache": CacheUsage()})
 
 
 def _row(row: Fields) -> TokenUsage:
@@ -64,13 +68,17 @@ def by_model(rows: object) -> tuple[dict[str, TokenUsage] | None, dict[str, floa
             tokens[model] = counts
         if (cost := as_cost(fields(row).get("costUSD"))) is not None:
             costs[model] = cost
-    return tokens if len(tokens) == len(rows) else None, costs if len(costs) == len(rows) else None
+    all_tokens = tokens if len(tokens) == len(rows) else None
+    all_costs = costs if len(costs) == len(rows) else None
+    return all_tokens, all_costs
 
 
 def has_guessed_price(model: str, row: object) -> bool:
     """The CLI prices a model that it does not know as one that it does. Before 2.1.251 it does not say so."""
     basis = fields(row).get("costBasis")
-    return basis == "unknown" or (basis is None and not _CLAUDE_MODEL.search(model))
+    if basis is None:
+        return not _CLAUDE_MODEL.search(model)
+    return basis == "unknown"
 
 
 def is_same_model(answered: str, priced: str) -> bool:
@@ -94,4 +102,6 @@ def web_searches(rows: object) -> dict[str, int]:
 
 def lacks_durations(tokens: TokenUsage) -> bool:
     cache = tokens.cache
-    return cache is not None and cache.write > 0 and cache.write_ephemeral_5m is cache.write_ephemeral_1h is None
+    if cache is None or cache.write == 0:
+        return False
+    return cache.write_ephemeral_5m is None and cache.write_ephemeral_1h is None
