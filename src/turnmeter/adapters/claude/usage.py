@@ -75,7 +75,7 @@ def by_model(rows: object) -> tuple[dict[str, TokenUsage] | None, dict[str, floa
 
 def has_guessed_price(model: str, row: object) -> bool:
     """The CLI prices a model that it does not know as one that it does. Before 2.1.251 it does not say so."""
-    basis = fields(row).get("costBasis")
+    basis: object = fields(row).get("costBasis")
     if basis is None:
         return not _CLAUDE_MODEL.search(model)
     return basis == "unknown"
