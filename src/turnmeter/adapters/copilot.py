@@ -192,7 +192,7 @@ class CopilotReader(RequestReader):
     def _on_user_message(
         self, session_id: str | None, data: Fields, at: datetime | None, *, was_resting: bool
     ) -> InvocationUsage | None:
-        if data.get("delivery") == "steering" or data.get("isAutopilotContinuation"):
+        if steers(data):
             self.on_work(session_id)
             return None
         prompt_id = text(data.get("interactionId"))
@@ -307,7 +307,7 @@ class CopilotReader(RequestReader):
             self.on_uncounted_work(key)
         if has_unknown_count(normalize, used):
             self.account(key).note(Caveat.APPROXIMATE, "tokens")
-        self.on_request(key, tokens, model=text(used.get("model")), is_sum=used.get("requestCount") != 1)
+        self.on_request(key, tokens, model=text(used.get("model")), is_sum=not is_one_request(used))
         if data.get("success") is False:
             return self.on_end(key, Outcome.FAILED)
         return self.on_end(key)
@@ -320,6 +320,16 @@ class CopilotReader(RequestReader):
             self._session.side_requests.put(four_counts(tokens), None)
         self.on_request(key, tokens, model=text(fields(data.get("modelCall")).get("model")))
         return self.on_end(key)
+
+
+def steers(message: Fields) -> bool:
+    """Whether a `user.message` joins the prompt that is running."""
+    return message.get("delivery") == "steering" or bool(message.get("isAutopilotContinuation"))
+
+
+def is_one_request(used: Fields) -> bool:
+    """Whether a compaction's `compactionTokensUsed` is known to be of one request, and not a sum of several."""
+    return used.get("requestCount") == 1
 
 
 def _is_refusal(failure: Fields) -> bool:

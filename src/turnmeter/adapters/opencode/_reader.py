@@ -24,7 +24,7 @@ from typing_extensions import override
 from turnmeter import Caveat, InvocationUsage, Outcome, SessionAccount, TokenUsage
 from turnmeter.kit import Fields, Recent, RequestReader, as_time, dig, fields, readable, text
 
-from .usage import normalize, read_step
+from .usage import SUBAGENT_TOOLS, normalize, outcome_of, read_step
 
 _RUN_LINES = ("step_start", "step_finish", "text", "tool_use", "reasoning", "error")
 _SERVER_EVENTS = (
@@ -145,7 +145,7 @@ class OpenCodeReader(RequestReader):
         self._on_step(key, part)
         if kind == "step_finish":
             self._on_run_step(key, session, part)
-        if part.get("tool") in ("task", "subagent"):  # `run` does not print a subagent's steps.
+        if part.get("tool") in SUBAGENT_TOOLS:  # `run` does not print a subagent's steps.
             self.on_uncounted_work(key)
         if kind == "error":
             session.last_error_time = at
@@ -176,10 +176,7 @@ class OpenCodeReader(RequestReader):
         """Return whether the error ends the prompt. An overflow is followed by a compaction."""
         if error.get("name") == "ContextOverflowError":
             return False
-        if error.get("name") == "MessageAbortedError":
-            self.on_work(key).outcome = Outcome.CANCELLED
-        else:
-            self.on_work(key).outcome = Outcome.FAILED
+        self.on_work(key).outcome = outcome_of(error)
         if "type" in error:  # This is version 2, where it may be a compaction that failed.
             self.on_uncounted_work(key)
         else:

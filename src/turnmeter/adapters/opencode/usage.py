@@ -1,13 +1,16 @@
-"""The `tokens` of a step. Its five counts are disjoint, so `output` leaves out `reasoning`."""
+"""What OpenCode's events and its database have in common."""
 
-from turnmeter import Caveat, SessionAccount, TokenUsage, UsageError
+from turnmeter import Caveat, Outcome, SessionAccount, TokenUsage, UsageError
 from turnmeter.kit import Fields, convention, details, dig, disjoint_tokens, knows, read_counts
+
+SUBAGENT_TOOLS = ("task", "subagent")
 
 _usage_fields = convention("cache")
 
 
 @knows()  # None of its names has "token" in it.
 def normalize(usage: object) -> TokenUsage:
+    """The `tokens` of a step. Its five counts are disjoint, so `output` leaves out `reasoning`."""
     raw = _usage_fields(usage)
     input, output, reasoning, total = read_counts(raw, ("input", "output", "reasoning", "total"), 3)
     read, write = read_counts(details(raw, "cache"), ("read", "write"), 2)
@@ -27,3 +30,9 @@ def read_step(account: SessionAccount, step: Fields) -> TokenUsage | None:
     if tokens and tokens.reasoning and tokens.output == dig(step, "tokens").get("output"):
         account.note(Caveat.APPROXIMATE, "cost")
     return tokens
+
+
+def outcome_of(error: Fields) -> Outcome:
+    if error.get("name") == "MessageAbortedError":
+        return Outcome.CANCELLED
+    return Outcome.FAILED

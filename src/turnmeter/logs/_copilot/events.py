@@ -11,7 +11,7 @@ from datetime import datetime
 from itertools import count
 
 from turnmeter import Caveat, Outcome, TokenUsage
-from turnmeter.adapters.copilot import OLDEST_EXACT, normalize
+from turnmeter.adapters.copilot import OLDEST_EXACT, is_one_request, normalize, steers
 from turnmeter.apis import openai
 from turnmeter.kit import Fields, as_time, dig, has_unknown_count, is_older, readable, sum_tokens, text, token_steps
 
@@ -92,9 +92,8 @@ class EventLog:
         kind, data, agent = event.get("type"), dig(event, "data"), text(event.get("agentId"))
         at, event_id = as_time(event.get("timestamp")), text(event.get("id"))
         self.last_time = at or self.last_time
-        steers = data.get("delivery") == "steering" or data.get("isAutopilotContinuation")
         match kind:
-            case "user.message" if not (agent or steers):
+            case "user.message" if not (agent or steers(data)):
                 self.prompts.start(at, event_id)
             case "session.compaction_start":
                 self._on_compaction_start(data, agent, at, event_id)
@@ -171,7 +170,7 @@ class EventLog:
             prompt.note(Caveat.PARTIAL)
             return
         tokens, model = prompt.read_tokens(normalize, used or None), text(used.get("model"))
-        if used.get("requestCount") == 1:
+        if is_one_request(used):
             prompt.add(tokens, model=model)
             self.logged[size_of(tokens)] += 1
         else:

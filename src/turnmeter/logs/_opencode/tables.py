@@ -17,6 +17,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from turnmeter import Outcome
+from turnmeter.adapters.opencode.usage import SUBAGENT_TOOLS, outcome_of
 from turnmeter.kit import Fields, dig, fields, items, text, version_numbers
 
 from .._database import tables_in
@@ -24,7 +25,6 @@ from .._files import parse_entry
 
 _SESSION = "id, parent_id, directory, version, time_created"
 _TOTALS = "cost, tokens_input, tokens_output, tokens_reasoning, tokens_cache_read, tokens_cache_write"
-_SUBAGENT_TOOLS = ("task", "subagent")
 _ENDS: dict[str | None, Outcome] = {"succeeded": Outcome.COMPLETED, "interrupted": Outcome.CANCELLED}
 
 
@@ -181,8 +181,9 @@ def _read_old_answer(message: Message, info: Fields, parts: list[Fields]) -> Non
     message.completed = _time(info, "completed")
     message.calls_tools = info.get("finish") == "tool-calls"
     message.steps = [part for part in parts if part.get("type") == "step-finish"]
-    if error := dig(info, "error").get("name"):
-        message.outcome = Outcome.CANCELLED if error == "MessageAbortedError" else Outcome.FAILED
+    error = dig(info, "error")
+    if error.get("name"):
+        message.outcome = outcome_of(error)
     was_cut = sum(part.get("type") == "step-start" for part in parts) > len(message.steps)
     has_lost_its_step = bool(dig(info, "tokens").get("output")) and not message.steps
     message.lacks_a_request = was_cut or has_lost_its_step or message.outcome is Outcome.CANCELLED
@@ -214,7 +215,7 @@ def _new_message(message: Message, kind: str, data: Fields | None) -> Message:
 
 def _subagents_in(parts: Iterable[Fields], *, tool: str, session: str) -> set[str]:
     """`tool` and `session` are this version's names for those two fields."""
-    tasks = (dig(part, "state", "metadata") for part in parts if part.get(tool) in _SUBAGENT_TOOLS)
+    tasks = (dig(part, "state", "metadata") for part in parts if part.get(tool) in SUBAGENT_TOOLS)
     return {child for task in tasks if (child := text(task.get(session)))}
 
 
