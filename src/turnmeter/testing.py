@@ -139,7 +139,8 @@ def _check_stream(name: str, stream: Sequence[Mapping[str, Any]]) -> None:
         culprit = next((f"line {n}" for n, messages in repeated if replay(messages)[0] != records), "each line")
         raise AssertionError(f"a message delivered twice changes the records ({culprit}): see `drops_repeats`")
     unknown = (each for message in stream for each in ({"unheard_of": 7}, {**message, "unheard_of": 7}))
-    _require(replay(unknown)[0] == records, "an unknown message or field changes the records")
+    breach = "an unknown message or field changes the records: `read` must pass over {'unheard_of': 7}, and not raise"
+    _require(replay(unknown)[0] == records, breach)
     _check_lost_lines(name, stream, records)
     _require(MeterState.model_validate_json(state.model_dump_json()) == state, "the state does not survive JSON")
     for record in records:
@@ -163,10 +164,13 @@ def _check_lost_lines(name: str, stream: Sequence[Mapping[str, Any]], sound: lis
     try:
         for lost in range(len(stream)):
             for record in Meter(name, resumed=False).read([*stream[:lost], _BROKEN_LINE, *stream[lost + 1 :]]):
-                breach = f"with line {lost + 1} lost, {record!r} is wrong and has no caveat"
+                breach = f"with line {lost + 1} lost, a record has no caveat on"
                 if record.tokens and not record.tokens_caveat:
-                    _require(four_counts(record.tokens) in tokens, breach)
+                    counts = four_counts(record.tokens)
+                    _require(counts in tokens, f"{breach} the tokens {counts}, and the whole stream gives {tokens}")
                 if record.cost is not None and not record.cost_caveat:
-                    _require(record.cost in costs, breach)
+                    _require(
+                        record.cost in costs, f"{breach} the cost {record.cost}, and the whole stream gives {costs}"
+                    )
     finally:
         logger.disabled = was_disabled

@@ -228,6 +228,11 @@ def test_read_takes_a_whole_output_in_any_form(name, form):
     assert [*records] == recording.records()
 
 
+def test_read_says_what_to_pass_in_place_of_a_path(tmp_path):
+    with pytest.raises(TypeError, match="open file"):
+        next(Meter("claude").read(tmp_path))
+
+
 def test_read_takes_one_message_and_a_document_that_is_cut_off_is_a_gap():
     assert of_cost(Meter("claude", resumed=False).read(result(1))) == [(1, None)]
     cut_off = json.dumps(result(1), indent=2)[:-9]

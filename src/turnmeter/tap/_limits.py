@@ -80,7 +80,10 @@ def _why_used_up(budget: Budget, blind_requests: int) -> str | None:
     spent = budget.spent()
     spent += blind_requests * to_dollars(budget._allowance or 0)
     if spent == float("inf"):
-        return "some spend has no figure or no price, and the budget has no allowance for that"
+        return (
+            "the budget cannot count some spend. For a model with no price, give it prices=Prices(rates). For a stream"
+            " of Chat Completions, ask for stream_options={'include_usage': True}. Or give it an allowance="
+        )
     if spent >= budget.limit:
         return f"the budget of {budget.limit} is used up"
     return None
