@@ -3,22 +3,27 @@
 from typing import Any
 
 from turnmeter import Adapter, InvocationUsage, Meter, TokenUsage, register_adapter
-from turnmeter.kit import Fields, RequestReader, fields, inclusive_tokens, read_counts
+from turnmeter.kit import Fields, RequestReader, fields, inclusive_tokens, knows, read_counts
+
+COUNTS = ("prompt", "reply", "cached")
 
 
+@knows(*COUNTS)
 def normalize(usage: object) -> TokenUsage:
-    prompt, reply, cached = read_counts(fields(usage), ("prompt", "reply", "cached"), required=2)
+    prompt, reply, cached = read_counts(fields(usage), COUNTS, required=2)
     return inclusive_tokens(prompt, reply, read=cached)
 
 
 class AcmeReader(RequestReader):
     def read(self, message: Fields, session_id: str | None) -> InvocationUsage | None:
         match message:
-            case {"event": "begin", "chat": str(chat), "turn": str(turn)} if not self.is_repeat(turn):
-                return self.on_start(chat, turn)
-            case {"event": "call", "chat": str(chat), "id": str(call)} if not self.is_repeat(call):
+            case {"event": "begin", "chat": str(chat), "turn": str(turn)} if not self.is_repeat(("turn", chat, turn)):
+                ended = self.on_start(chat, turn)
+                self.on_work(chat).identify(chat, turn)
+                return ended
+            case {"event": "call", "chat": str(chat), "id": str(call)} if not self.is_repeat(("call", chat, call)):
                 tokens = self.on_work(chat).read_tokens(normalize, message.get("usage"))
-                self.on_request(chat, tokens, cost=message.get("usd"))
+                self.on_request(chat, tokens, model=message.get("model"), cost=message.get("usd"))
             case {"event": "end", "chat": str(chat)}:
                 return self.on_end(chat)
         return None
