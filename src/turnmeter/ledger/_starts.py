@@ -41,41 +41,68 @@ class Start(NamedTuple):
         return sum_tokens(self.steps.values())
 
 
+class _Candidates:
+    """The marks around a part that its step's total has passed, as starts, by where each comes from."""
+
+    def __init__(self, part: Part, step: FirstStep, neighbours: Sequence[Part]) -> None:
+        others = [other for other in neighbours if not other.is_same(part)]
+        self.of_session = [other for other in others if other.session == part.session]
+        self._earlier = [other for other in others if _is_before(other, part)]
+        self._of_source = [other for other in self._earlier if other.session == part.source]
+        self._part = part
+        self._step = step
+        self.own = self._starts_after(other for other in self._earlier if other.session == part.session)
+        self.inherited = self._starts_after(self._of_source)
+        self.promised = _starts(step, [part.promised])
+        self.zero = Start(ZERO, step.tokens or {})
+
+    def all(self) -> list[Start]:
+        starts = [*self.own, *self.promised, self.zero, *_starts(self._step, self._step.fallbacks), *self.inherited]
+        if not self.own:  # A fork need not name its source.
+            starts += self._starts_after(self._earlier)
+        return starts
+
+    def likely(self) -> list[Start]:
+        """The session's own marks, or else its source's. A source may go on after it is forked."""
+        if self.own:
+            return self.own
+        by_then = self._starts_after(other for other in self._of_source if other.began <= self._part.began)
+        if by_then:
+            return by_then
+        return sorted(self.inherited, key=_size)[:1]  # All the source's streams came late, so the lowest is likely.
+
+    def may_follow_a_prompt(self) -> bool:
+        """Whether the process that gave the part may have served an earlier prompt."""
+        if any(map(_size, self.own)):
+            return True
+        return any(other.mark is None for other in self.of_session)
+
+    def _starts_after(self, parts: Iterable[Part]) -> list[Start]:
+        return _starts(self._step, (part.mark for part in parts))
+
+
 def start_of(part: Part, step: FirstStep, neighbours: Sequence[Part]) -> Start | None:
     """The start of a part's step, by the table above. The `neighbours` are the parts that may bear on it."""
-    others = [other for other in neighbours if not other.is_same(part)]
-    of_session = [other for other in others if other.session == part.session]
-    earlier = [other for other in others if _is_before(other, part)]
-    of_source = [other for other in earlier if other.session == part.source]
-    own = _starts(step, (other.mark for other in earlier if other.session == part.session))
-    inherited = _starts(step, (other.mark for other in of_source))
-    promised = _starts(step, [part.promised])
-    zero = Start(ZERO, step.tokens or {})
+    starts = _Candidates(part, step, neighbours)
+    zero = starts.zero
 
-    for start in (*own, *inherited):
+    for start in (*starts.own, *starts.inherited):
         if step.may_repeat and not start.tokens.total:
             return start._replace(is_proven=True)
 
-    candidates = [*own, *promised, zero, *_starts(step, step.fallbacks), *inherited]
-    if not own:  # a fork need not name its source
-        candidates += _starts(step, (other.mark for other in earlier))
-    for start in candidates:
+    for start in starts.all():
         if _is_proven(step, start):
             return start._replace(is_proven=True)
 
     if step.restarts and not _is_too_large(step, zero):
-        may_be_warm = any(size_of(start.mark) for start in own) or any(not other.mark for other in of_session)
-        return zero._replace(caveat=Caveat.SHARED if may_be_warm else step.caveat, is_a_restart=True)
+        caveat = Caveat.SHARED if starts.may_follow_a_prompt() else step.caveat
+        return zero._replace(caveat=caveat, is_a_restart=True)
 
-    # A source may go on after it is forked, so only the marks that it had by then are likely.
-    # If all of its streams came late, the lowest is.
-    likely = own or _starts(step, (other.mark for other in of_source if other.began <= part.began))
-    likely = likely or sorted(inherited, key=_size)[:1]
-    if promised or likely:
-        highest = max([*promised, *likely], key=_size)
-        return _unproven(step, highest, is_promised=highest in promised, is_own=bool(own))
+    if likely := [*starts.promised, *starts.likely()]:
+        highest = max(likely, key=_size)
+        return _unproven(step, highest, is_promised=highest in starts.promised, is_own=bool(starts.own))
 
-    if _was_seen_to_begin(part, step, of_session):
+    if _was_seen_to_begin(part, step, starts.of_session):
         caveat = doubt_of(step) if _is_too_large(step, zero) else None
         return zero._replace(caveat=add_caveats(caveat, step.caveat))
     return None
