@@ -51,7 +51,7 @@ class Book(Generic[V]):
         self.requests: Requests[V] | None = None
         self.caveat: Caveat | None = None
         self.has_total = False  # a running total has come in this invocation
-        self.revision = 0  # it rises whenever the figure may have changed
+        self.revision = 0  # a counter that rises whenever the figure may have changed
 
     def count(self, parts: Mapping[str, V]) -> None:
         if self.counted:

@@ -22,7 +22,7 @@ class Baseline(Value):
     cost: Maybe[Cost] = None
     cost_by_model: Maybe[dict[str, Cost]] = None
     behind: tuple[Figure, ...] = ()
-    """The figures whose total may since have moved unseen."""
+    """The figures whose total may since have moved unseen. Loaded, they are `STALE` or `DOUBTED`."""
     doubted: Annotated[tuple[Figure, ...], Field(exclude_if=lambda figures: not figures)] = ()
     """Those of them whose total may have moved either way."""
     proven: Annotated[bool, Field(exclude_if=lambda proven: not proven)] = False
@@ -96,7 +96,7 @@ def _subset_step(before: int | None, now: int | None, whole_before: int, room: i
     """A subset's growth, or `None` if either end is unreported or the growth does not fit its whole's."""
     if now is None:
         return None
-    if before is None and whole_before:  # it is not known how much of the earlier whole was this subset
+    if before is None and whole_before:  # The subset's share of the earlier whole is unknown.
         return None
     step = now - (before or 0)
     return step if 0 <= step <= room else None

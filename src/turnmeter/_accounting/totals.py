@@ -32,10 +32,10 @@ class Trust(IntEnum):
     """What is known of a baseline, from best to worst. Each running total that arrives makes it `SURE` again."""
 
     SURE = 0
-    SAVED = 1  # it comes from another process
-    STALE = 2  # the total may have risen unseen
-    DOUBTED = 3  # it may have moved either way
-    RESET = 4  # there is none, because the total was reset
+    SAVED = 1  # The baseline comes from another process.
+    STALE = 2  # The total may have risen unseen.
+    DOUBTED = 3  # The total may have moved either way.
+    RESET = 4  # There is no baseline, because the total was reset.
 
 
 _CAVEAT_OF_A_STEP = {Trust.STALE: Caveat.SHARED, Trust.DOUBTED: Caveat.APPROXIMATE}
@@ -176,7 +176,7 @@ class RunningTotals:
         self._cost_before_fall = before if step is None else None
         if step is None:
             return None, self._why_no_step("cost", had_baseline=before is not None)
-        if step == 0:  # which is exact from any baseline
+        if step == 0:  # A step of zero is exact from any baseline.
             return step, None
         return step, _CAVEAT_OF_A_STEP.get(self.trust["cost"])
 

@@ -15,9 +15,11 @@ def proves(witness: TokenUsage, before: ByModel | None, steps: ByModel | None) -
     if before is None or steps is None:
         return False
     counts = four_counts(witness)
-    if len(steps) > 1 and any(counts) and any(four_counts(steps[model]) == counts for model in before):
+    if four_counts(sum_tokens(steps.values())) == counts:
         return True
-    return four_counts(sum_tokens(steps.values())) == counts
+    if len(steps) <= 1 or not any(counts):
+        return False
+    return any(four_counts(steps[model]) == counts for model in before)
 
 
 def matches_a_row(witness: TokenUsage, steps: ByModel) -> bool:
@@ -26,7 +28,11 @@ def matches_a_row(witness: TokenUsage, steps: ByModel) -> bool:
 
 def lacks_durations(tokens: TokenUsage) -> bool:
     """Whether there are cache writes, and no word of how long they last."""
-    return (tokens.cache or NO_CACHE).write > 0 and not _has_durations(tokens)
+    return _writes(tokens) > 0 and not _has_durations(tokens)
+
+
+def _writes(tokens: TokenUsage) -> int:
+    return (tokens.cache or NO_CACHE).write
 
 
 def _has_durations(tokens: TokenUsage) -> bool:
@@ -45,7 +51,7 @@ def with_subsets_of(witness: TokenUsage, steps: ByModel) -> ByModel:
         return steps
     reasoning = witness.reasoning if step.reasoning is None else step.reasoning
     durations = step if _has_durations(step) else witness
-    return {moved[0]: _with(step, reasoning, durations)}
+    return {moved[0]: _with_subsets(step, reasoning, durations)}
 
 
 def with_durations_of(requests: ByModel, steps: ByModel) -> ByModel:
@@ -54,13 +60,13 @@ def with_durations_of(requests: ByModel, steps: ByModel) -> ByModel:
     for model, step in steps.items():
         if lacks_durations(step):
             shown = requests.get(model)
-            if shown is None or four_counts(shown)[2] != four_counts(step)[2]:
+            if shown is None or _writes(shown) != _writes(step):
                 return steps
-            completed[model] = _with(step, step.reasoning, shown)
+            completed[model] = _with_subsets(step, step.reasoning, shown)
     return completed
 
 
-def _with(tokens: TokenUsage, reasoning: int | None, durations: TokenUsage) -> TokenUsage:
+def _with_subsets(tokens: TokenUsage, reasoning: int | None, durations: TokenUsage) -> TokenUsage:
     if tokens.cache is None:
         return disjoint_tokens(tokens.input, tokens.output, reasoning=reasoning)
     input, read, write, output = four_counts(tokens)

@@ -36,7 +36,7 @@ class RequestAccount(SessionAccount):
         """Whether the input could end here and the invocation be complete."""
         self._has_requests = False
         self._parent: RequestAccount | None = None
-        self._parent_key: str | None = None  # it stays when the parent's invocation has ended
+        self._parent_key: str | None = None  # The key outlasts the parent's invocation.
         self._is_child = False
 
     @override
@@ -208,7 +208,7 @@ class RequestReader(Reader[R]):
         record = account.end(outcome)
         if payer is account:
             return record
-        payer.absorb(record)  # its requests are there already, and this passes its caveats on
+        payer.absorb(record)  # The payer has the subagent's requests already, and now takes its caveats.
         return None
 
     @override

@@ -80,7 +80,8 @@ class TokenUsage(Value):
         reasoning: int | None = None,
     ) -> "TokenUsage":
         """Convert counts whose `input` includes the cache."""
-        disjoint_tokens(input, output, cache_read, cache_write, reasoning)  # only counts may be subtracted
+        # This call only checks that each argument is a count, before any is subtracted.
+        disjoint_tokens(input, output, cache_read, cache_write, reasoning)
         return inclusive_tokens(input, output, cache_read, cache_write, reasoning)
 
     @property

@@ -32,7 +32,7 @@ def url_of(database: str | URL | Engine) -> URL:
     if not is_a_url:
         raise TypeError("database must be an Engine or a URL, such as 'sqlite:///usage.db'")
     url = make_url(database)
-    if url.get_backend_name() == "postgres":  # as hosts give it
+    if url.get_backend_name() == "postgres":  # Hosting services give their URLs this scheme.
         driver = url.drivername.partition("+")[2] or "psycopg"
         url = url.set(drivername=f"postgresql+{driver}")
     if url.get_backend_name() not in ("sqlite", "postgresql"):
@@ -55,8 +55,9 @@ def engine_for(url: URL) -> Engine:
     if is_in_memory(url):  # each connection would be a database of its own
         options |= {"pool_size": 1, "max_overflow": 0}
     engine = create_engine(url, connect_args={"timeout": PATIENCE, "check_same_thread": False}, **options)
-    with engine.connect() as connection, suppress(OperationalError):  # it fails where another worker does the same
-        connection.exec_driver_sql("PRAGMA journal_mode=WAL")  # so that no reader holds a writer up
+    # In WAL mode no reader holds up a writer. The switch fails while another worker makes it too.
+    with engine.connect() as connection, suppress(OperationalError):
+        connection.exec_driver_sql("PRAGMA journal_mode=WAL")
     return engine
 
 

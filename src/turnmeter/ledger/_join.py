@@ -55,7 +55,8 @@ def _takes_the_lead(new: Part, old: Part, neighbours_of: Neighbours) -> bool:
     new_record = record_of(new.having(logged=None), neighbours)
     old_record = record_of(old.having(logged=None), neighbours)
     assert new_record and old_record
-    if _is_as_sure(new_record, old_record):  # so it must not win by size: it may only lack a hint that the first had
+    # A stream that is no surer must not win by its size: it may be larger only for lack of a hint that the first had.
+    if _is_as_sure(new_record, old_record):
         return False
     return is_better(new_record, old_record)
 

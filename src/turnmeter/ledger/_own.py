@@ -46,7 +46,7 @@ class Batch(NamedTuple):
 
 
 class Own:
-    """Until an invocation is written, its record is cut from what the run has read of its session."""
+    """A run's own parts. Until one is written, its record is cut from what the run has read of its session."""
 
     def __init__(self, terms: Terms, pricing: Pricing) -> None:
         self.run_id = uuid4().hex
@@ -160,7 +160,7 @@ class Own:
         self._gone.add(id)
 
     def _neighbours_of(self, part: Part) -> list[Part]:
-        """An unread session's past is unknown. Taken for none, all of its totals would count as this run's spend."""
+        """A session that has not been read is given an unknown past, or all its totals would count as this run's."""
         if part.step is None or part.session is None:
             return []
         if part.session not in self.neighbours:
@@ -232,7 +232,7 @@ def _with_names(part: Part, record: InvocationUsage) -> Part:
     part = part.named(record.key)
     if record.key is None:
         part = part.named(name_by_id(part.session, record))
-    if record.key and not part.is_bare:
+    if record.key and not part.shows_only_totals:
         return part
     has_its_first_counts = any(name.startswith(f"{MADE_UP}{part.session}:=") for name in part.names)
     may_be_anothers_counts = part.step is not None and part.step.may_repeat

@@ -11,7 +11,8 @@
 
 From 4 on, "none" also needs that nothing speaks against the start: a complete witness that is smaller than the step, or
 a mark whose total may have risen unseen. Otherwise the step is `shared` if it is sure to hold all of its own prompt,
-and `approximate` if it is not. A step that is smaller than its witness has no start at all.
+and `approximate` if it is not. A step that is smaller than its witness has no start at all. `_cut` adds the same caveat
+to an unproven step in which a loose part lies, such as the prompt of a worker that was killed.
 """
 
 from collections.abc import Iterable, Sequence
@@ -103,7 +104,7 @@ def start_of(part: Part, step: FirstStep, neighbours: Sequence[Part]) -> Start |
         return _unproven(step, highest, is_promised=highest in starts.promised, is_own=bool(starts.own))
 
     if _was_seen_to_begin(part, step, starts.of_session):
-        caveat = doubt_of(step) if _is_too_large(step, zero) else None
+        caveat = caveat_for_extra_spend(step) if _is_too_large(step, zero) else None
         return zero._replace(caveat=add_caveats(caveat, step.caveat))
     return None
 
@@ -112,7 +113,7 @@ def _size(start: Start) -> int:
     return size_of(start.mark)
 
 
-def doubt_of(step: FirstStep) -> Caveat:
+def caveat_for_extra_spend(step: FirstStep) -> Caveat:
     """The caveat of a step that may hold other invocations' spend. An incomplete witness cannot bound it."""
     if step.saw_all or step.witness is None:
         return Caveat.SHARED
@@ -124,7 +125,8 @@ def _unproven(step: FirstStep, start: Start, *, is_promised: bool, is_own: bool)
     if step.witness and not covers(start.tokens, step.witness):
         return None
     figure = "cost" if step.tokens is None else "tokens"
-    needs_no_proof = step.witness is None or step.may_repeat  # such a witness is only the latest request
+    # A witness that may be a repeat is only the latest request, so it cannot prove a longer step.
+    needs_no_proof = step.witness is None or step.may_repeat
     is_vouched_for = is_promised or (is_own and needs_no_proof)
     is_spoken_against = _is_too_large(step, start) or figure in start.mark.behind
     caveat: Caveat | None
@@ -133,8 +135,8 @@ def _unproven(step: FirstStep, start: Start, *, is_promised: bool, is_own: bool)
     elif is_vouched_for and not is_spoken_against:
         caveat = None
     elif any((is_vouched_for, is_own, step.saw_all)):
-        caveat = doubt_of(step)
-    else:  # it may have been forked at an earlier mark of its source
+        caveat = caveat_for_extra_spend(step)
+    else:  # The session may have been forked at an earlier mark of its source.
         caveat = Caveat.APPROXIMATE
     return start._replace(caveat=add_caveats(caveat, step.caveat))
 
@@ -153,7 +155,9 @@ def _is_before(other: Part, part: Part) -> bool:
         return False
     if part.mark is None or other.size < part.size:
         return True
-    return (_spent_nothing(other), other.began) < (_spent_nothing(part), part.began)
+    if _spent_nothing(other) != _spent_nothing(part):
+        return _spent_nothing(part)
+    return other.began < part.began
 
 
 def _spent_nothing(part: Part) -> bool:
@@ -179,7 +183,8 @@ def _start_at(step: FirstStep, mark: Baseline) -> Start | None:
     if steps is None:
         return None
     start = Start(mark, steps)
-    is_its_own_end = step.witness is None and not start.tokens.total  # as a log or an older ledger had it
+    # With no witness, a mark at the step's own total is its end, as a log or an older ledger stored it.
+    is_its_own_end = step.witness is None and not start.tokens.total
     return None if is_its_own_end else start
 
 

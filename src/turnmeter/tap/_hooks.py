@@ -20,7 +20,7 @@ from ._clients.httpx import Httpx
 from ._safety import logger, on_collection
 from ._scopes import leave_all_to_the_parent
 
-Hooks = dict[str, Callable[[Any], Any]]  # for each `Class.method`, what makes the hook of the method
+Hooks = dict[str, Callable[[Any], Any]]  # for each `Class.method`, a function from the method to its hook
 
 
 def _of_httpx(library: str) -> Hooks:

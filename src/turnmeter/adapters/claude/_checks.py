@@ -9,6 +9,7 @@ from .usage import has_guessed_price, is_same_model, normalize
 
 
 def check_against_main_loop(account: SessionAccount, turn: ClaudeTurn, main: TokenUsage, *, unprompted: bool) -> None:
+    """Less than the main loop's `usage` is `partial`. More is `shared` if an earlier prompt's task was at work."""
     counted = sum_tokens(account.counted_by_model.values())
     if not covers(counted, main):  # A request ended in an SSE error, or another result holds it.
         account.note(Caveat.PARTIAL)
