@@ -3,7 +3,7 @@
 from typing import Any
 
 from turnmeter import Adapter, InvocationUsage, Meter, TokenUsage, register_adapter
-from turnmeter.kit import Fields, RequestReader, fields, inclusive_tokens, knows, read_counts
+from turnmeter.kit import Fields, RequestReader, fields, inclusive_tokens, knows, read_counts, text
 
 COUNTS = ("prompt", "reply", "cached")
 
@@ -23,7 +23,7 @@ class AcmeReader(RequestReader):
                 return ended
             case {"event": "call", "chat": str(chat), "id": str(call)} if not self.is_repeat(("call", chat, call)):
                 tokens = self.on_work(chat).read_tokens(normalize, message.get("usage"))
-                self.on_request(chat, tokens, model=message.get("model"), cost=message.get("usd"))
+                self.on_request(chat, tokens, model=text(message.get("model")), cost=message.get("usd"))
             case {"event": "end", "chat": str(chat)}:
                 return self.on_end(chat)
         return None
