@@ -26,12 +26,15 @@ class Recent(OrderedDict[K, V], Generic[K, V]):
         """Set a key, and make it the newest."""
         self[key] = value
         self.move_to_end(key)
-        # Two turns for each key that comes let the dict shrink again, once its old keys are out of use.
-        for _ in range(2):
-            if len(self) <= _CAPACITY:
-                return
-            oldest = next(iter(self))
-            if self._is_in_use(oldest):
-                self.move_to_end(oldest)
-            else:
-                del self[oldest]
+        # Two tries for each key that comes let the dict shrink again, once its old keys are out of use.
+        if len(self) > _CAPACITY:
+            self._try_to_drop_the_oldest()
+        if len(self) > _CAPACITY:
+            self._try_to_drop_the_oldest()
+
+    def _try_to_drop_the_oldest(self) -> None:
+        oldest = next(iter(self))
+        if self._is_in_use(oldest):
+            self.move_to_end(oldest)
+        else:
+            del self[oldest]

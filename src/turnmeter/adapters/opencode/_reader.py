@@ -78,7 +78,7 @@ class _OpenCodeSession:
 class OpenCodeReader(RequestReader):
     noise = re.compile(
         r"""(?:data:\ )?+\{(?:"directory":[^{]*+\{)?+  # as `/global/event` wraps it
-            (?:"id":\ ?+"[^"]*+",\ ?+)?+"type":\ ?+"(?:message\.part\.delta|session\.diff)\"""",
+            (?:"id":[^,]*+,\ ?+)?+"type":\ ?+"(?:message\.part\.delta|session\.diff)\"""",
         re.VERBOSE,
     )
 
