@@ -142,11 +142,13 @@ def _unproven(step: FirstStep, start: Start, *, is_promised: bool, is_own: bool)
 
 
 def _was_seen_to_begin(part: Part, step: FirstStep, of_session: Sequence[Part]) -> bool:
-    if any(each.follows_other_spend for each in (part, *of_session)):
-        return False
+    for each in (part, *of_session):
+        if each.follows_other_spend or each.source:  # A fork begins with its source's totals.
+            return False
     if not part.is_resumed and not step.is_resumed:
         return True
-    return any(not other.is_resumed for other in of_session)
+    # A run that named no session seems to have begun one, but not if it came after this step.
+    return any(not other.is_resumed and other.size < part.step_size for other in of_session)
 
 
 def _is_before(other: Part, part: Part) -> bool:
