@@ -101,7 +101,10 @@ def start_of(part: Part, step: FirstStep, neighbours: Sequence[Part]) -> Start |
 
     if likely := [*starts.promised, *starts.likely()]:
         highest = max(likely, key=_size)
-        return _unproven(step, highest, is_promised=highest in starts.promised, is_own=bool(starts.own))
+        is_promised = highest in starts.promised
+        if not starts.own and _may_hold_older_prompts(part, highest):
+            is_promised = False
+        return _unproven(step, highest, is_promised=is_promised, is_own=bool(starts.own))
 
     if _was_seen_to_begin(part, step, starts.of_session):
         caveat = caveat_for_extra_spend(step) if _is_too_large(step, zero) else None
@@ -139,6 +142,13 @@ def _unproven(step: FirstStep, start: Start, *, is_promised: bool, is_own: bool)
     else:  # The session may have been forked at an earlier mark of its source.
         caveat = Caveat.APPROXIMATE
     return start._replace(caveat=add_caveats(caveat, step.caveat))
+
+
+def _may_hold_older_prompts(part: Part, start: Start) -> bool:
+    """A log says where a new process starts. One that was running may have served prompts that the ledger never saw."""
+    if not part.follows_other_spend or part.logged is None or part.logged.tokens is None:
+        return False
+    return not covers(part.logged.tokens, start.tokens)
 
 
 def _was_seen_to_begin(part: Part, step: FirstStep, of_session: Sequence[Part]) -> bool:
