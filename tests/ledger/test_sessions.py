@@ -162,6 +162,13 @@ def test_a_fork_whose_stream_comes_before_its_sources_is_cut_when_that_comes(led
     assert figures(ledger) == [(1, "approximate"), (2, None)]
 
 
+def test_a_fork_of_a_source_with_no_totals_is_not_charged_from_zero_after_a_run_that_names_no_session(ledger):
+    execute(ledger, 5, "fork", session_id="t")
+    deliver(ledger, exec_run(0, "fork")[:-1], "codex", model=HAIKU)
+    assert {record.tokens_caveat for record in ledger.records("acme")} == {"baseline_unknown", "partial"}
+    assert charged(ledger) == 0
+
+
 def test_turn_results_of_a_thread_that_is_said_to_be_new_are_exact(ledger):
     def turn_result(total):
         pair = {name: {"inputTokens": n * MILLION, "outputTokens": 0} for name, n in (("total", total), ("last", 1))}

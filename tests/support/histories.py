@@ -10,7 +10,9 @@ A history is made from its seed alone. It is `broken` by any of these:
 
 A doubt is a prompt whose stream cannot prove where its step starts, or a run that showed nothing by which it could be
 known again. A fork that cannot prove its start names its source, since nothing else could tell. `equal` is waived where
-two starts fit a step for good: such a fork out of order, or a warm process of an old Claude Code.
+two starts fit a step for good: such a fork out of order, or a warm process of an old Claude Code. `over` waits
+until every stream is whole if a prompt looked like a new session's: it may hide requests, came before the prompt that
+it follows, and had neither `session_id=` nor `logs=`. The manual states that limit.
 """
 
 import json
@@ -374,6 +376,7 @@ class History:
         self.prompts, self.queue, self.blocks, self.steps, self.broken = [], [], [], [], {}
         self.blanks = 0  # runs that showed nothing by which they could be known again
         self.traced, self.shown, self.is_in_order = set(), set(), True
+        self.has_looked_new = False
 
     def play(self):
         rng = self.rng
@@ -441,6 +444,7 @@ class History:
             messages = messages[:cut] if how in ("cut", "dies") else messages
             prompt.was_whole |= how not in ("cut", "dies") and not prompt.was_killed
             self.is_in_order &= not self.queue and all(each.was_whole for each in self.prompts)
+            self.has_looked_new |= not hint and not has_logs and self.looks_new(prompt)
             # A late stream with no id and no total does not tell a first prompt from one that is older than the ledger.
             seems_older = self.kind is Exec and prompt.is_first and not is_live
             if prompt.was_whole or (not seems_older and (hint == prompt.session or len(messages) > 1)):
@@ -469,6 +473,12 @@ class History:
                 self.leave_blocks()
         self.check_the_ceiling()
 
+    def looks_new(self, prompt):
+        if self.kind is Qwen:
+            return not prompt.is_first and not self.prompts[0].was_whole
+        has_a_subagent = any(message.get("subtype") == "task_started" for message in prompt.messages)
+        return has_a_subagent and prompt.is_first and prompt.is_in_a_fork and not self.is_in_order
+
     def leave_blocks(self):
         while self.blocks:
             self.blocks.pop().__exit__(None, None, None)
@@ -483,6 +493,8 @@ class History:
         return sum(line.charge.low for line in self.ledger.statement(self.tenant) if line.charge)
 
     def check_the_ceiling(self):
+        if self.has_looked_new and not all(prompt.was_whole for prompt in self.prompts):
+            return
         records, (tokens, dollars) = self.ledger.records(self.tenant), self.bill()
         sure = [record for record in records if record.tokens_caveat not in ("shared", "approximate")]
         counted = sum(record.tokens.total for record in sure if record.tokens)

@@ -153,9 +153,10 @@ def _awaited(part: Part) -> str | None:
         return None
     if part.source:
         return storable(part.source)
-    if part.step.witness and part.step_size > part.step.witness.total_input:
-        return str(part.step_size - part.step.witness.total_input)
-    return _NO_MARK
+    if part.step.witness is None:
+        return _NO_MARK
+    own_input = max(part.step.witness.total_input, input_of(part.step.shown))  # `shown` has the subagents too.
+    return str(part.step_size - own_input) if part.step_size > own_input else _NO_MARK
 
 
 def _parts(tx: Transaction, query: Query, **parameters: object) -> list[Part]:
