@@ -23,7 +23,7 @@ from .._accounting.steps import Baseline, token_steps
 from .._accounting.witness import ByModel, matches_a_row, proves
 from .._values.records import Caveat
 from .._values.sums import add_caveats
-from .._values.tokens import TokenUsage, covers, four_counts, sum_tokens
+from .._values.tokens import TokenUsage, covers, four_counts, has_tokens, sum_tokens
 from ._parts import Part, size_of
 
 ZERO = Baseline(tokens={}, cost=0.0, cost_by_model={})
@@ -177,7 +177,7 @@ def _spent_nothing(part: Part) -> bool:
         return not part.step.witness.total
     if part.told is None:
         return False
-    return part.told.tokens is None or not part.told.tokens.total
+    return not has_tokens(part.told.tokens)
 
 
 def _starts(step: FirstStep, marks: Iterable[Baseline | None]) -> list[Start]:

@@ -10,18 +10,17 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from turnmeter import Caveat
 from turnmeter.kit import Fields
 
 from .._extras import needs_extra
 from .._streams.lines import BrokenMessage, parse
-from ._format import Log
+from ._format import L
 
 logger = logging.getLogger("turnmeter")
 
-L = TypeVar("L", bound=Log)
 
 COMPRESSED = (".gz", ".zst")
 LONGEST_LINE = 64 * 2**20

@@ -4,16 +4,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import TypeVar
 
 from turnmeter import Caveat, InvocationUsage, Outcome, SessionAccount, TokenUsage
 from turnmeter.kit import Fields, as_time, token_steps
 
 from .._values.records import keep_better
 from ._files import lines, without_copies
-from ._format import Log
-
-L = TypeVar("L", bound=Log)
+from ._format import L, Log
 
 
 class LoggedPrompt(SessionAccount):

@@ -8,17 +8,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date
 from glob import iglob
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 from turnmeter import Caveat, InvocationUsage, Outcome
 from turnmeter.kit import Fields
 
 from ._files import COMPRESSED, Unreadable, head, last_day
-from ._format import UUID, Log, LogFormat
+from ._format import UUID, L, LogFormat
 
 logger = logging.getLogger("turnmeter")
 
-L = TypeVar("L", bound=Log)
 
 _UUID = re.compile(UUID)
 _JSON_LINES = (".jsonl", *(f".jsonl{ending}" for ending in COMPRESSED))
