@@ -25,10 +25,11 @@ def normalize(usage: object) -> TokenUsage | None:
     input = (prompt or 0) + (tool_use or 0)
     answer = candidates or response or 0
     thinking = thoughts or 0
-    output = answer + thinking
-    if total == input + answer and thinking <= answer:  # some models count thoughts among the candidates
-        output = answer
-    elif total and total != input + output:
+    has_thoughts_inside = total == input + answer and thinking <= answer  # Some models count them as candidates.
+    output = answer
+    if not has_thoughts_inside:
+        output += thinking
+    if total and total != input + output:
         raise UsageError(f"{names[-1]}={total} is not the sum of {names[0]}, {names[3]} and {names[5]}")
     return inclusive_tokens(input, output, cached, None, thoughts)
 

@@ -127,21 +127,26 @@ def _unproven(step: FirstStep, start: Start, *, is_promised: bool, is_own: bool)
     """Rows 4 and 5 of the table."""
     if step.witness and not covers(start.tokens, step.witness):
         return None
-    figure = "cost" if step.tokens is None else "tokens"
-    # A witness that may be a repeat is only the latest request, so it cannot prove a longer step.
-    needs_no_proof = step.witness is None or step.may_repeat
-    is_vouched_for = is_promised or (is_own and needs_no_proof)
-    is_spoken_against = _is_too_large(step, start) or figure in start.mark.behind
-    caveat: Caveat | None
-    if step.may_restart or figure in start.mark.doubted:
-        caveat = Caveat.APPROXIMATE
-    elif is_vouched_for and not is_spoken_against:
-        caveat = None
-    elif any((is_vouched_for, is_own, step.saw_all)):
-        caveat = caveat_for_extra_spend(step)
-    else:  # The session may have been forked at an earlier mark of its source.
-        caveat = Caveat.APPROXIMATE
+    caveat = _caveat_of_unproven(step, start, is_promised=is_promised, is_own=is_own)
     return start._replace(caveat=add_caveats(caveat, step.caveat))
+
+
+def _caveat_of_unproven(step: FirstStep, start: Start, *, is_promised: bool, is_own: bool) -> Caveat | None:
+    figure = "cost" if step.tokens is None else "tokens"
+    if step.may_restart or figure in start.mark.doubted:
+        return Caveat.APPROXIMATE
+    is_vouched_for = is_promised or (is_own and _needs_no_proof(step))
+    if is_vouched_for:
+        is_spoken_against = _is_too_large(step, start) or figure in start.mark.behind
+        return caveat_for_extra_spend(step) if is_spoken_against else None
+    if is_own or step.saw_all:
+        return caveat_for_extra_spend(step)
+    return Caveat.APPROXIMATE  # The session may have been forked at an earlier mark of its source.
+
+
+def _needs_no_proof(step: FirstStep) -> bool:
+    """A witness that may be a repeat is only the latest request, so it cannot prove a longer step."""
+    return step.witness is None or step.may_repeat
 
 
 def _may_hold_older_prompts(part: Part, start: Start) -> bool:
