@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import closing
 
 import pytest
@@ -116,9 +117,12 @@ def test_a_silent_database_fails_one_wait_and_then_all_that_queued_behind_it(pos
         runs = [await block.__aenter__() for block in blocks]
         monkeypatch.setattr(_engine, "PATIENCE", 0)
         monkeypatch.setattr(_database, "_LONG_WAIT", 0)
+        has_begun = threading.Event()
+        sqlalchemy.event.listen(ledger._database._engine, "checkout", lambda *_: has_begun.set())
         proxy.is_silent = True
         for run in runs:
             feed(run, prompt(0.1))
+        assert has_begun.wait(30)  # Leaving drops a write that has not begun, and would then be the one wait itself.
         errors = await asyncio.gather(*(block.__aexit__() for block in blocks), return_exceptions=True)
         assert {type(error) for error in errors} == {sqlalchemy.exc.TimeoutError}
         return runs
